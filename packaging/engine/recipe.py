@@ -28,6 +28,8 @@ OWN_SOURCES = ("CMakeLists.txt", "exports.cpp", "socket_guard.h")
 OLDEST_MACOS = "14.4"  # as for Qt
 # The installers' editions, and the GPU back ends in each.
 EDITIONS = {"standard": ("metal",) if sys.platform == "darwin" else ("vulkan",), "cuda": ("cuda", "vulkan")}
+# Machine code for GTX 10 to RTX 50. Other cards compile PTX, which is slow once and needs a new driver.
+CUDA_ARCHITECTURES = "50-virtual;61;75;80-virtual;86-real;89-real;90-virtual;120a-real"
 LIBRARY_SUFFIXES = (".so", ".dylib", ".dll")
 
 # By source file: each line named here gets the text beside it appended.
@@ -136,7 +138,8 @@ def cmake_options(*backends: str, native: bool = True) -> list[str]:
 def portable_options(gpus: Sequence[str]) -> list[str]:
     options = [*cmake_options(*gpus, native=False), "-DGGML_BACKEND_DL=ON", "-DGGML_CPU_ALL_VARIANTS=ON"]
     if "cuda" in gpus:
-        options.append("-DGGML_CUDA_NCCL=OFF")
+        architectures = os.environ.get("CUDAARCHS") or CUDA_ARCHITECTURES
+        options += ["-DGGML_CUDA_NCCL=OFF", f"-DCMAKE_CUDA_ARCHITECTURES={architectures}"]
     if sys.platform == "darwin":
         # The OpenMP that CMake would find is Homebrew's, which is built for the newest macOS only.
         options += [f"-DCMAKE_OSX_DEPLOYMENT_TARGET={OLDEST_MACOS}", "-DGGML_OPENMP=OFF"]
