@@ -1,5 +1,6 @@
 """What the planner knows of the computers at hand."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -13,6 +14,7 @@ Size = Annotated[int, Meta(ge=0, le=2**62)]
 Seconds = Annotated[float, Meta(ge=0, le=1e6)]
 Rate = Annotated[float, Meta(ge=1, le=1e18)]
 Count = Annotated[int, Meta(ge=1, le=65536)]
+Ratio = Annotated[float, Meta(ge=0.01, le=100)]
 
 
 class Tuning(Struct, frozen=True):
@@ -29,8 +31,8 @@ class EncodingCost(Struct, frozen=True, array_like=True):
     """How many times longer one ggml type takes than Q4_K: by the byte in replies, by weight in prompts."""
 
     encoding: Size
-    token: Annotated[float, Meta(ge=0.01, le=100)]
-    prompt: Annotated[float, Meta(ge=0.01, le=100)]
+    token: Ratio
+    prompt: Ratio
 
 
 class DeviceProfile(Struct, frozen=True):
@@ -47,6 +49,10 @@ class DeviceProfile(Struct, frozen=True):
     load_bytes_per_s: Rate = 1.0 * GB
     tuning: Tuning = Tuning()
     encodings: tuple[EncodingCost, ...] = ()
+    # Of a GPU that the engine copies weights to, from its computer's RAM, for each batch of a prompt.
+    upload_bytes_per_s: Rate | None = None
+    # Of a CPU that was timed with repacked weights: how many times longer tokens and prompts take without.
+    without_repack: tuple[Ratio, Ratio] = (1.0, 1.0)
 
 
 class LinkProfile(Struct, frozen=True):
@@ -81,6 +87,11 @@ class Device(Struct, frozen=True):
         return self.name != CPU
 
     @property
+    def is_discrete(self) -> bool:
+        """True of a GPU with memory of its own."""
+        return self.is_gpu and not self.uses_ram
+
+    @property
     def is_local(self) -> bool:
         return self.node == LOCAL
 
@@ -107,6 +118,12 @@ class Site(Struct, frozen=True):
     must_hash: bool = False
     # The names of the nodes that it would reach after an introduction.
     could_meet: tuple[str, ...] = ()
+
+
+def without_lesser_gpus(devices: Sequence[Device]) -> tuple[Device, ...]:
+    """One computer's devices, less an integrated GPU beside a discrete one. That is used only when named."""
+    has_discrete = any(each.is_discrete for each in devices)
+    return tuple(each for each in devices if not (has_discrete and each.is_gpu and each.uses_ram))
 
 
 def devices_of(sites: tuple[Site, ...]) -> list[Device]:
