@@ -5,6 +5,7 @@ import functools
 import msgspec
 
 from packtrain.models.fit import Room, needs
+from packtrain.models.shape import Shape
 from packtrain.storage.resources import read_resource
 
 
@@ -12,10 +13,22 @@ class Suggestion(msgspec.Struct, frozen=True):
     title: str
     repository: str
     note: str
-    # At about four bits a weight.
-    size_bytes: int
-    # Too slow on a CPU to be anybody's first model.
-    needs_gpu: bool = False
+    # The files' sizes by quantisation, smallest first. Those under three bits a weight are left out.
+    million_bytes: dict[str, int]
+    shape: Shape
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {kind: size * 10**6 for kind, size in self.million_bytes.items()}
+
+    @property
+    def size_bytes(self) -> int:
+        """At about four bits a weight."""
+        return next(size for kind, size in self.sizes.items() if kind.endswith("Q4_K_M"))
+
+    @property
+    def needs_gpu(self) -> bool:
+        return not self.shape.experts and self.size_bytes > 5e9
 
 
 @functools.cache
