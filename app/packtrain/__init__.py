@@ -7,7 +7,8 @@ __version__ = "0.1.0"
 
 # llama-cpp-python's own build has no RPC, so it is pointed at ours before anything imports it. Its library
 # for images would bring that build in beside ours.
-ENGINE_FOLDER = os.path.join(os.path.dirname(__file__), "engine", "lib")  # noqa: PTH118, PTH120
+_OWN_ENGINE = os.path.join(os.path.dirname(__file__), "engine", "lib")  # noqa: PTH118, PTH120
+ENGINE_FOLDER = os.environ.get("PACKTRAIN_ENGINE") or _OWN_ENGINE
 os.environ["LLAMA_CPP_LIB_PATH"] = os.environ["MTMD_CPP_LIB"] = ENGINE_FOLDER
 
 # Each is imported when it is first used.

@@ -1,3 +1,5 @@
+import pytest
+
 from packtrain.engine import device_profile
 
 
@@ -19,10 +21,12 @@ async def test_a_crawling_device_is_measured_in_about_a_minute_of_its_time(node,
     spent = []
 
     def evaluation_s(llama, depth, tokens):
-        spent.append(tokens * 0.1)
+        spent.append(tokens * 0.1 * llama._model.n_params() / device_profile.MEDIUM.parameters)
         return spent[-1]
 
     monkeypatch.setattr(device_profile, "evaluation_s", evaluation_s)
-    measured = device_profile.measure((await node.local.refresh()).cpu, 1)
-    assert measured.profile.prompt_parameters_per_s == device_profile.MEDIUM.prompt_parameters / 0.1
+    measured = device_profile.measure((await node.local.refresh()).cpu, 1, lambda fraction: None)
+    assert measured.profile.prompt_parameters_per_s == pytest.approx(
+        device_profile.MEDIUM.prompt_parameters / 0.1, rel=0.02
+    )
     assert sum(spent) < 60

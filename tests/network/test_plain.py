@@ -61,7 +61,8 @@ def test_all_of_a_cpus_memory_is_not_believed_free_and_no_offer_reaches_the_engi
         closing(ScriptedServer(replies_of(memory=memory))) as server,
         closing(PlainLink(server.address, PATIENT_S)) as link,
     ):
-        assert [each.free_bytes / GB for each in link.devices] == [6, 24, 1]
+        # A GPU's driver is left a gigabyte.
+        assert [each.free_bytes / GB for each in link.devices] == [5, 24, 1]
         assert [each.uses_ram for each in link.devices] == [False, True, True]
         assert not any(link.hello[3:])
 

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from packtrain.processes import child
-from packtrain.processes.gpu_switch import gpus_are_off
+from packtrain.processes.gpu_switch import gpu_fault
 from packtrain.processes.probe import check_device, list_devices
 
 # A child whose engine has a GPU back end, which crashes as it is asked for its devices.
@@ -15,10 +15,10 @@ WITH_BAD_DRIVER = """
 import signal
 from packtrain import launch
 from packtrain.engine import native
-from packtrain.processes.gpu_switch import gpus_are_off
+from packtrain.processes.gpu_switch import still_on
 count = native.device_count
 native.built_backends = lambda: ("CPU", "Vulkan")
-native.device_count = lambda: count() if gpus_are_off() else signal.raise_signal(signal.SIGABRT)
+native.device_count = lambda: count() if not still_on(["Vulkan"]) else signal.raise_signal(signal.SIGABRT)
 launch.main()
 """
 
@@ -31,7 +31,7 @@ def restored_environment():
 
 async def test_after_a_driver_crashes_later_children_leave_it_alone(monkeypatch):
     monkeypatch.setattr(child, "own_program", lambda: [sys.executable, "-c", WITH_BAD_DRIVER])
-    assert not gpus_are_off()
+    assert not gpu_fault()
     inventory = await list_devices()
     assert "CPU" in [each.name for each in inventory.devices]
     assert "driver crashed, so the CPU is used" in inventory.problems[0]

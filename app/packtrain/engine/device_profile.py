@@ -30,11 +30,17 @@ ATTENTIVE = Shape(layers=2, width=256, feed_forward=256, heads=16)
 MEDIUM = Shape(layers=2, width=1024, feed_forward=4096, heads=4)
 HEAVY = Shape(layers=4, width=2048, feed_forward=8192, heads=32)
 HEAVY_FOR_A_GPU = Shape(layers=6, width=4096, feed_forward=14336, heads=32)
+# A GPU would be through the usual ones before it has been started.
+ATTENTIVE_FOR_A_GPU = Shape(layers=8, width=256, feed_forward=256, heads=32, heads_per_kv=4)
+# For comparing kernels on a device that is slow even with MEDIUM.
+LIGHT = Shape(layers=2, width=512, feed_forward=1024, heads=4)
 
 OTHER_ENCODINGS = ("Q8_0", "Q6_K", "Q5_K", "Q5_0", "Q4_0", "IQ4_XS", "MXFP4", "Q3_K", "Q2_K")
 
 ROUNDS = 3
 TRIAL_S, SLOW_TRIAL_S = 0.03, 0.4
+# With MEDIUM, a GPU that is worth the larger trials takes less than this.
+FAST_PROMPT_TOKEN_S = 1e-4
 # With MEDIUM. Such a device is bound by its arithmetic, and would take minutes over the larger trials.
 SLOW_PROMPT_TOKEN_S = 3e-3
 # Beyond this, as with a GPU that is only software, even repeating the small trials would take minutes.
@@ -46,6 +52,12 @@ COSTLY_GAIN = 1.2
 # Settings are chosen for a turn with a pasted document.
 MIX = Workload(prompt_tokens=1000, reply_tokens=200)
 DEPTH = 1024
+# A GPU reaches its speed only with a full batch, which is worth waiting this long for.
+BATCH, GPU_BATCH_S = 512, 1.0
+# From this many tokens up, the engine copies weights from RAM to a GPU to compute with them.
+OFFLOADED_TOKENS = 32
+# About as many as a measurement loads.
+MODELS = 20
 # A whole reply's pace against the best of a few trials, as tests/benchmarks finds it.
 SUSTAINED = 1.15
 BUSY_SHARE = 0.25
@@ -53,38 +65,44 @@ BUSY_SHARE = 0.25
 COPIES_IN_A_LOAD = 2.0
 
 
-def measure(device: Device, max_threads: int) -> Measured:
+def measure(device: Device, max_threads: int, on_progress: Callable[[float], object]) -> Measured:
     started, used_before = time.perf_counter(), cpu_seconds_of_others()
     with (
         engine_errors_explained(f"{device.name} could not be measured"),
         tempfile.TemporaryDirectory() as folder,
     ):
-        profile = _Bench(device, max_threads, Path(folder)).profile()
+        profile = _Bench(device, max_threads, Path(folder), on_progress).profile()
     busy_cores = (cpu_seconds_of_others() - used_before) / (time.perf_counter() - started)
     return Measured(profile, was_disturbed=busy_cores > BUSY_SHARE * (os.cpu_count() or 1))
 
 
 class _Bench:
-    def __init__(self, device: Device, max_threads: int, folder: Path) -> None:
+    def __init__(
+        self, device: Device, max_threads: int, folder: Path, on_progress: Callable[[float], object]
+    ) -> None:
         self._device = device
         self._folder = folder
         self._threads = self._prompt_threads = max_threads
         self._rounds = ROUNDS
+        self._on_progress = on_progress
+        self._steps = 0
 
     def profile(self) -> DeviceProfile:
         with self._model(MEDIUM) as medium:
-            medium_s = min(_prompt_s(medium, 32) for _ in range(2))
-        roomy_gpu = self._device.is_gpu and self._device.free_bytes > 2 * GB and medium_s < 1e-4
+            medium_s = _prompt_s(medium, 32)
         is_slow = medium_s > SLOW_PROMPT_TOKEN_S
         if medium_s > CRAWLING_PROMPT_TOKEN_S:
             self._rounds = 1
+        roomy_gpu = (
+            self._device.is_gpu and self._device.free_bytes > 2 * GB and medium_s < FAST_PROMPT_TOKEN_S
+        )
         heavy = HEAVY_FOR_A_GPU if roomy_gpu else MEDIUM if is_slow else HEAVY
-        tokens = _tokens_for(medium_s * heavy.prompt_parameters / MEDIUM.prompt_parameters, most=512)
         started = time.perf_counter()
         with self._model(heavy) as llama:
             copying_s = (time.perf_counter() - started) / heavy.weight_bytes
-            repack, pace = self._heavy_pace(llama, heavy, tokens)
-        short = heavy._replace(layers=2)
+            tokens = self._prompt_length(llama, medium_s * heavy.prompt_parameters / MEDIUM.prompt_parameters)
+            repack, paces = self._heavy_paces(llama, heavy, tokens)
+        pace, short = paces[repack], LIGHT if is_slow else heavy._replace(layers=2)
         batch = self._best_batch(
             short, repack, pace.prompt_token_s * short.prompt_parameters / heavy.prompt_parameters
         )
@@ -98,7 +116,11 @@ class _Bench:
         byte_s = max(per_layer[1][0] - per_layer[0][0], per_layer[1][0] / 10) / (
             per_layer[1][1] - per_layer[0][1]
         )
-        flash, attention = self._attention(is_slow)
+        flash, attention = (
+            self._attention(ATTENTIVE_FOR_A_GPU, 4 * DEPTH)
+            if roomy_gpu
+            else self._attention(ATTENTIVE, DEPTH // 8 if is_slow else DEPTH)
+        )
         return DeviceProfile(
             layer_s=SUSTAINED * max(per_layer[0][0] - per_layer[0][1] * byte_s, 0.0),
             weight_bytes_per_s=1 / (SUSTAINED * byte_s),
@@ -107,17 +129,27 @@ class _Bench:
             prompt_state_bytes_per_s=1 / attention.prompt_token_s,
             load_bytes_per_s=1 / (COPIES_IN_A_LOAD * copying_s + _hashing_s()),
             tuning=Tuning(self._threads, self._prompt_threads, flash, batch, repack),
-            encodings=() if is_slow else self._encoding_costs(short, repack),
+            encodings=self._encoding_costs(short, repack, tokens if self._device.is_gpu else 32),
+            upload_bytes_per_s=self._upload_rate(short) if self._device.is_gpu else None,
+            without_repack=ratios(paces[False], pace),
         )
 
-    def _heavy_pace(self, llama: Llama, shape: Shape, tokens: int) -> tuple[bool, Pace]:
-        """Whether repacking wins, and the pace then."""
+    def _prompt_length(self, llama: Llama, guessed_token_s: float) -> int:
+        if not self._device.is_gpu:
+            return max(32, min(BATCH, int(2 * TRIAL_S / guessed_token_s) // 16 * 16))
+        tokens = 32
+        while tokens < BATCH and 4 * tokens * _prompt_s(llama, tokens) < GPU_BATCH_S:
+            tokens *= 4
+        return tokens
+
+    def _heavy_paces(self, llama: Llama, shape: Shape, tokens: int) -> tuple[bool, dict[bool, Pace]]:
+        """Whether repacking wins, and the paces without it and with it."""
 
         def pace_of(model: Llama) -> Pace:
             return Pace(_token_s(model), _prompt_s(model, tokens))
 
         if self._device.is_gpu:
-            return False, _in_turn([llama], pace_of, self._rounds)[llama]
+            return False, {False: _in_turn([llama], pace_of, self._rounds)[llama]}
 
         def with_threads(count: int) -> Pace:
             llama.remake_context(n_threads=count, n_threads_batch=count)
@@ -131,29 +163,42 @@ class _Bench:
             self._prompt_threads = _fastest({count: pace.prompt_token_s for count, pace in paces.items()})
             llama.remake_context(n_threads=self._threads, n_threads_batch=self._prompt_threads)
         with self._model(shape, repack=True) as repacked:
-            paces = _in_turn(
+            by_repack = _in_turn(
                 (False, True), lambda repack: pace_of(repacked if repack else llama), self._rounds
             )
-        repack = _fastest({each: paces[each].seconds(MIX) for each in (False, True)}, COSTLY_GAIN)
-        return repack, paces[repack]
+        return _fastest({each: pace.seconds(MIX) for each, pace in by_repack.items()}, COSTLY_GAIN), by_repack
 
-    def _encoding_costs(self, shape: Shape, repack: bool) -> tuple[EncodingCost, ...]:
-        """A CPU's kernels differ by as much as a factor of three."""
+    def _encoding_costs(self, shape: Shape, repack: bool, tokens: int) -> tuple[EncodingCost, ...]:
+        """Kernels differ by as much as a factor of three."""
+        # On a GPU, merely starting a token's work takes about as long as reading these weights.
+        with self._model(THIN._replace(layers=shape.layers)) as thin:
+            overhead_s = _token_s(thin) if self._device.is_gpu else 0.0
 
         def unit_pace(encoding: str) -> Pace:
             encoded = shape._replace(encoding=gguf.GGMLQuantizationType[encoding])
             with self._model(encoded, repack) as llama:
-                return Pace(_token_s(llama) / encoded.weight_bytes, _prompt_s(llama, 32))
+                token_s = _token_s(llama)
+                reading_s = max(token_s - overhead_s, token_s / 2)
+                return Pace(reading_s / encoded.weight_bytes, _prompt_s(llama, tokens))
 
         before, *paces, after = map(unit_pace, (shape.encoding.name, *OTHER_ENCODINGS, shape.encoding.name))
         usual = Pace(*map(min, before, after))
         return tuple(
-            EncodingCost(
-                int(gguf.GGMLQuantizationType[name]),
-                *(min(max(a / b, 0.1), 10) for a, b in zip(pace, usual, strict=True)),
-            )
+            EncodingCost(int(gguf.GGMLQuantizationType[name]), *ratios(pace, usual))
             for name, pace in zip(OTHER_ENCODINGS, paces, strict=True)
         )
+
+    def _upload_rate(self, shape: Shape) -> float | None:
+        """How fast a prompt's batch gets weights from a mapped file to the GPU. None if it does not."""
+        with self._model(shape) as llama:
+            computing_s = _prompt_s(llama, OFFLOADED_TOKENS)
+        with self._model(shape, in_ram=True) as llama:
+            if not llama.memory_on(local_handle(self._device.name)).work:
+                return None
+            both_s = _prompt_s(llama, OFFLOADED_TOKENS)
+        # The last layer's feed-forward part is for one token, so it stays in RAM.
+        copied = shape.weight_bytes * shape.prompt_parameters / shape.parameters
+        return copied / (OFFLOADED_TOKENS * max(both_s - computing_s, both_s / 10))
 
     def _best_batch(self, shape: Shape, repack: bool, token_s: float) -> int:
         batches = (512, 1024) if self._device.is_gpu else (512, 256)
@@ -168,11 +213,10 @@ class _Bench:
             paces = _in_turn(batches, trial, rounds=2)
         return _fastest({batch: pace.prompt_token_s for batch, pace in paces.items()})
 
-    def _attention(self, is_slow: bool) -> tuple[bool, Pace]:
+    def _attention(self, shape: Shape, depth: int) -> tuple[bool, Pace]:
         """Whether flash attention wins, and the seconds for each byte of the cache then."""
-        depth = DEPTH // 8 if is_slow else DEPTH
-        size = ATTENTIVE.attention_bytes(depth)
-        with self._model(ATTENTIVE) as llama:
+        size = shape.attention_bytes(depth)
+        with self._model(shape, depth=depth) as llama:
 
             def trial(choice: tuple[bool, bool]) -> Pace:
                 flash, deep = choice
@@ -191,18 +235,22 @@ class _Bench:
         return flash, paces[flash]
 
     @contextlib.contextmanager
-    def _model(self, shape: Shape, repack: bool = False) -> Iterator[Llama]:
+    def _model(
+        self, shape: Shape, repack: bool = False, depth: int = DEPTH, in_ram: bool = False
+    ) -> Iterator[Llama]:
+        self._steps += 1
+        self._on_progress(min(1.0, self._steps / MODELS))
         path = self._folder / f"model-{repack}.gguf"
         write_model(path, shape)
         on_gpu = self._device.is_gpu
         llama = Llama(
             str(path),
             devices=[local_handle(self._device.name)] if on_gpu else [],
-            n_gpu_layers=-1 if on_gpu else 0,
+            n_gpu_layers=-1 if on_gpu and not in_ram else 0,
             repack=repack,
-            use_mmap=False,
+            use_mmap=in_ram,
             flash_attn=True,
-            n_ctx=DEPTH + 256,
+            n_ctx=max(depth, DEPTH) + 256,
             n_batch=DEPTH,
             n_threads=self._threads,
             n_threads_batch=self._prompt_threads,
@@ -227,17 +275,19 @@ def _fastest(seconds: dict[T, float], gain: float = CLEAR_GAIN) -> T:
     return min(seconds, key=lambda each: seconds[each] * (1 if each == usual else gain))
 
 
-def _tokens_for(token_s: float, most: int) -> int:
-    return max(32, min(most, int(2 * TRIAL_S / token_s) // 16 * 16))
+def ratios(pace: Pace, usual: Pace) -> tuple[float, float]:
+    """How many times longer a token and a prompt take, within what can be believed."""
+    token, prompt = (min(max(a / b, 0.1), 10) for a, b in zip(pace, usual, strict=True))
+    return token, prompt
 
 
 def _token_s(llama: Llama, depth: int = 0) -> float:
-    return _least_s(llama, depth, 1)
+    return least_s(llama, depth, 1)
 
 
 def _prompt_s(llama: Llama, tokens: int) -> float:
     """For each token."""
-    return _least_s(llama, 0, tokens) / tokens
+    return least_s(llama, 0, tokens) / tokens
 
 
 def evaluation_s(llama: Llama, depth: int, tokens: int) -> float:
@@ -249,10 +299,12 @@ def evaluation_s(llama: Llama, depth: int, tokens: int) -> float:
     return time.perf_counter() - started
 
 
-def _least_s(llama: Llama, depth: int, tokens: int) -> float:
-    """Whatever else the computer does, and warming up, only ever add time."""
+def least_s(llama: Llama, depth: int, tokens: int, seconds: float = TRIAL_S) -> float:
+    """The quickest of several batches. Whatever else the computer does only ever adds time."""
+    # The first compiles a GPU's kernels, or carries the graph to a server.
+    evaluation_s(llama, depth, tokens)
     times: list[float] = []
-    while sum(times) < TRIAL_S:
+    while len(times) < 2 or sum(times) < seconds:
         times.append(evaluation_s(llama, depth, tokens))
     return min(times)
 

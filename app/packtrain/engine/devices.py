@@ -1,18 +1,30 @@
 """The engine's devices. A handle is the address of one."""
 
 import sys
-from ctypes import byref, c_size_t
+from ctypes import byref
+
+from msgspec.structs import replace
 
 from packtrain.engine import native
+from packtrain.engine.card_memory import CardMemory, card_memory
 from packtrain.errors import PacktrainError
+from packtrain.planning.budget import with_reserve
 from packtrain.planning.values import Device
-from packtrain.processes.machine import available_memory
+from packtrain.processes.machine import available_memory, memory_for_gpu
 
 
 def local_devices() -> tuple[Device, ...]:
-    usable = (native.DEVICE_CPU, native.DEVICE_GPU, native.DEVICE_INTEGRATED_GPU)
-    handles = [native.device_at(index) for index in range(native.device_count())]
-    return tuple(_describe(handle) for handle in handles if native.device_type(handle) in usable)
+    """The GPUs, then the CPU."""
+    gpus = handles_of_type(native.DEVICE_GPU, native.DEVICE_INTEGRATED_GPU)
+    return tuple(map(_describe, (*gpus, *handles_of_type(native.DEVICE_CPU))))
+
+
+def handles_of_type(*types: int) -> list[int]:
+    return [
+        each
+        for each in map(native.device_at, range(native.device_count()))
+        if native.device_type(each) in types
+    ]
 
 
 def local_handle(name: str) -> int:
@@ -30,16 +42,28 @@ def server_handles(endpoint: str) -> list[int]:
 
 
 def _describe(handle: int) -> Device:
-    free, total = c_size_t(), c_size_t()
-    native.device_memory(handle, byref(free), byref(total))
-    kind = native.device_type(handle)
-    # Metal calls Apple silicon a dedicated GPU.
-    uses_ram = kind != native.DEVICE_GPU or sys.platform == "darwin"
-    return Device(
-        name=native.device_name(handle).decode(),
-        description=" ".join(native.device_description(handle).decode(errors="replace").split())[:256],
-        total_bytes=total.value,
+    found = native.DeviceProperties()
+    native.device_properties(handle, byref(found))
+    description = " ".join(found.description.decode(errors="replace").split())[:256]
+    name, total, free = found.name.decode(), found.total_bytes, found.free_bytes
+    if found.type == native.DEVICE_CPU:
         # The engine calls all RAM free.
-        free_bytes=min(free.value, available_memory()) if uses_ram else free.value,
-        uses_ram=uses_ram,
-    )
+        return Device(name, description, total, min(free, available_memory()), uses_ram=True)
+    # Metal calls Apple silicon a dedicated GPU.
+    uses_ram = found.type == native.DEVICE_INTEGRATED_GPU or sys.platform == "darwin"
+    card = card_memory((found.bus_id or b"").decode(), description)
+    return with_reserve(gpu_as_all_use_it(Device(name, description, total, free, uses_ram), card))
+
+
+def gpu_as_all_use_it(gpu: Device, card: CardMemory | None) -> Device:
+    """Brings the engine's figure for free memory down to what the system's says."""
+    if gpu.uses_ram:
+        # An integrated GPU may also have a fixed share of the memory, which the system does not count as RAM.
+        free = min(gpu.free_bytes, memory_for_gpu() + (card.free_bytes if card else 0))
+        return replace(gpu, free_bytes=free, sees_other_processes=False)
+    if not card:
+        return replace(gpu, sees_other_processes=False)
+    # CUDA gives no figures at all when the card is full, or when its driver has failed.
+    if not gpu.total_bytes:
+        return replace(gpu, total_bytes=card.total_bytes, free_bytes=card.free_bytes)
+    return replace(gpu, free_bytes=min(gpu.free_bytes, card.free_bytes))

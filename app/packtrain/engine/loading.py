@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from packtrain.engine import native
+from packtrain.engine.devices import handles_of_type
 from packtrain.engine.llama import KV_TYPES, Llama
 from packtrain.engine.log import engine_errors_explained
 from packtrain.engine.tensor_names import exact_pattern
@@ -27,6 +29,9 @@ def dry_run(path: str, plan: Plan, handles: dict[str, int]) -> dict[str, Memory]
     # A device has a back end for each of its slots, and the host one more. They share one work buffer, but a
     # dry run counts it for each of them.
     back_ends = Counter([plan.layout.host.id, *(device_id for device_id, _ in _slots(plan))])
+    # So does BLAS, unless the first device gives the CPU pinned memory to work in.
+    if not native.device_host_buffer_type(handles[next(iter(_slots(plan)), (plan.layout.host.id,))[0]]):
+        back_ends[plan.layout.host.id] += len(handles_of_type(native.DEVICE_ACCELERATOR))
     return {
         device_id: replace(use, work=with_margin(use.work // back_ends[device_id]))
         for device_id, use in found.items()

@@ -10,7 +10,7 @@ from typing import Any
 
 from packtrain import ENGINE_FOLDER
 from packtrain.errors import PacktrainError
-from packtrain.processes.gpu_switch import gpus_are_off
+from packtrain.processes.gpu_switch import GPU_BACKENDS, still_on
 
 log = logging.getLogger(__name__)
 
@@ -61,19 +61,29 @@ class BufferOverride(ctypes.Structure):
     _fields_ = (("pattern", c_char_p), ("buffer_type", c_void_p))
 
 
-DEVICE_CPU, DEVICE_GPU, DEVICE_INTEGRATED_GPU = range(3)
+class DeviceProperties(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("description", c_char_p),
+        ("free_bytes", c_size_t),
+        ("total_bytes", c_size_t),
+        ("type", c_int),
+        ("bus_id", c_char_p),
+        ("abilities", c_bool * 16),
+    )
 
-backend_count = _bind(_ggml, "ggml_backend_reg_count", c_size_t)
+
+DEVICE_CPU, DEVICE_GPU, DEVICE_INTEGRATED_GPU, DEVICE_ACCELERATOR = range(4)
+
 load_backend = _bind(_ggml, "ggml_backend_load", c_void_p, c_char_p)
 load_best_backends = _bind(_ggml, "ggml_backend_load_all_from_path", None, c_char_p)
 device_count = _bind(_ggml, "ggml_backend_dev_count", c_size_t)
 device_at = _bind(_ggml, "ggml_backend_dev_get", c_void_p, c_size_t)
 device_by_name = _bind(_ggml, "ggml_backend_dev_by_name", c_void_p, c_char_p)
-device_name = _bind(_base, "ggml_backend_dev_name", c_char_p, c_void_p)
-device_description = _bind(_base, "ggml_backend_dev_description", c_char_p, c_void_p)
+device_properties = _bind(_base, "ggml_backend_dev_get_props", None, c_void_p, POINTER(DeviceProperties))
 device_type = _bind(_base, "ggml_backend_dev_type", c_int, c_void_p)
-device_memory = _bind(_base, "ggml_backend_dev_memory", None, c_void_p, POINTER(c_size_t), POINTER(c_size_t))
 device_buffer_type = _bind(_base, "ggml_backend_dev_buffer_type", c_void_p, c_void_p)
+device_host_buffer_type = _bind(_base, "ggml_backend_dev_host_buffer_type", c_void_p, c_void_p)
 registry_device_count = _bind(_base, "ggml_backend_reg_dev_count", c_size_t, c_void_p)
 registry_device_at = _bind(_base, "ggml_backend_reg_dev_get", c_void_p, c_void_p, c_size_t)
 
@@ -106,26 +116,25 @@ set_socket_guard = _bind(_rpc, "packtrain_set_socket_guard", None, SocketGuard)
 
 
 def built_backends() -> tuple[str, ...]:
-    names = {"cpu": "CPU", "cuda": "CUDA", "metal": "Metal", "vulkan": "Vulkan"}
-    return tuple(name for stem, name in names.items() if any(FOLDER.glob(f"*ggml-{stem}*")))
+    return tuple(name for name in ("CPU", *GPU_BACKENDS) if any(FOLDER.glob(f"*ggml-{name.lower()}*")))
 
 
-def _load_backends() -> None:
-    """For the installers' engine. One that was built for this computer has its back ends linked in."""
-    # CUDA sorts before Vulkan, which would list the same cards again.
-    for module in [] if gpus_are_off() else sorted(FOLDER.glob("gpu-ggml-*")):
+def _load_gpu_backend() -> None:
+    """The first that finds a device. An engine that was built for this computer has its own linked in."""
+    for module in (each for name in still_on() for each in FOLDER.glob(f"gpu-ggml-{name.lower()}.*")):
         try:
             ctypes.CDLL(str(module))  # unlike ggml, this looks for its libraries beside it on Windows
         except OSError as error:
             log.info("%s needs a driver that is not installed: %s", module.name, error)
             continue
         # Windows would read the path in its legacy code page, but finds a loaded library by its name.
-        if load_backend(os.fsencode(module.name if sys.platform == "win32" else module)) and device_count():
-            break
+        registry = load_backend(os.fsencode(module.name if sys.platform == "win32" else module))
+        if registry and registry_device_count(registry):
+            return
+
+
+_load_gpu_backend()
+if not device_by_name(b"CPU"):
     load_best_backends(bytes(FOLDER))
-    if not device_by_name(b"CPU"):
-        raise PacktrainError("The engine has no code for this CPU; install Packtrain again.")
-
-
-if not backend_count():
-    _load_backends()
+if not device_by_name(b"CPU"):
+    raise PacktrainError("The engine has no code for this CPU; install Packtrain again.")

@@ -5,7 +5,7 @@ Its imports are late, because loading the engine loads the GPU's driver.
 
 from pathlib import Path
 
-from packtrain.processes.gpu_switch import switch_gpus_off
+from packtrain.processes.gpu_switch import GPU_BACKENDS, switch_off
 from packtrain.processes.parent import Parent
 from packtrain.protocol.engine import (
     Architecture,
@@ -18,6 +18,7 @@ from packtrain.protocol.engine import (
     MeasureServer,
     ReadModel,
 )
+from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Acknowledged
 
 
@@ -27,7 +28,7 @@ def run_probe(parent: Parent) -> None:
     )
     parent.watch()
     if isinstance(question, ReadModel | AskArchitecture) or question == ListDevices(with_gpus=False):
-        switch_gpus_off("This question needs none.")
+        switch_off(*GPU_BACKENDS)
     from packtrain.engine import native
     from packtrain.engine.devices import local_devices
 
@@ -48,7 +49,8 @@ def run_probe(parent: Parent) -> None:
             from packtrain.engine.known_answer import check
 
             check(name)
-            parent.send(measure(next(each for each in devices if each.name == name), max_threads))
+            device = next(each for each in devices if each.name == name)
+            parent.send(measure(device, max_threads, lambda done: parent.send(Progress(name, done))))
         case MeasureServer(device):
             from packtrain.engine.server_profile import measure_server
 

@@ -19,7 +19,8 @@ from packtrain.engine.device_profile import (
     SLOW_PROMPT_TOKEN_S,
     SUSTAINED,
     THIN,
-    evaluation_s,
+    least_s,
+    ratios,
 )
 from packtrain.engine.devices import server_handles
 from packtrain.engine.known_answer import check
@@ -42,7 +43,7 @@ from packtrain.units import GB, KB
 # With MEDIUM, a prompt's token takes a GPU less than this.
 FAST_PROMPT_TOKEN_S = 2e-5
 SHORT_PROMPT, LONG_PROMPT, DEPTH = 32, 256, 1024
-TRIALS, TRIALS_S = 12, 0.25
+TRIALS_S = 0.06
 # A smaller difference between two trials is mostly noise.
 LEAST_SHARE = 0.05
 # Positions and indices are shorter than this, and must arrive even if they are zero.
@@ -128,7 +129,7 @@ class _Bench:
 
         def unit_pace(encoding: gguf.GGMLQuantizationType) -> Pace:
             encoded = shape._replace(encoding=encoding)
-            pace = _less(self._pace(encoded, seconds=TRIALS_S / 5), traffic)
+            pace = _less(self._pace(encoded, seconds=TRIALS_S / 2), traffic)
             return Pace(pace.token_s / encoded.weight_bytes, pace.prompt_token_s)
 
         usual = unit_pace(shape.encoding)
@@ -136,9 +137,7 @@ class _Bench:
         if usual.prompt_token_s < traffic.prompt_token_s / 2:
             return ()
         return tuple(
-            EncodingCost(
-                int(each), *(min(max(a / b, 0.1), 10) for a, b in zip(unit_pace(each), usual, strict=True))
-            )
+            EncodingCost(int(each), *ratios(unit_pace(each), usual))
             for each in (gguf.GGMLQuantizationType[name] for name in OTHER_ENCODINGS)
         )
 
@@ -172,8 +171,5 @@ def _less(whole: Pace, part: Pace) -> Pace:
 
 
 def _least_s(llama: Llama, tokens: int, depth: int = 0, seconds: float = TRIALS_S) -> float:
-    """For each token. The first trial also carries the graph, so there are always two."""
-    times: list[float] = []
-    while len(times) < 2 or (len(times) < TRIALS and sum(times) < seconds):
-        times.append(evaluation_s(llama, depth, tokens))
-    return min(times) / tokens
+    """For each token."""
+    return least_s(llama, depth, tokens, seconds) / tokens

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import gguf
 import numpy as np
 
+from packtrain.storage.sparse import make_sparse_file
+
 VOCABULARY = 256
 HEAD_SIZE = 64
 HEADS_PER_KV = 2
@@ -21,11 +23,12 @@ class Shape(NamedTuple):
     feed_forward: int
     heads: int
     encoding: gguf.GGMLQuantizationType = ENCODING
+    heads_per_kv: int = HEADS_PER_KV
 
     def matrices(self) -> dict[str, tuple[int, int]]:
         """Of one layer, as rows and columns."""
         queries = self.heads * HEAD_SIZE
-        keys, up = (queries // HEADS_PER_KV, self.width), (self.feed_forward, self.width)
+        keys, up = (queries // self.heads_per_kv, self.width), (self.feed_forward, self.width)
         attention = {"q": (queries, self.width), "k": keys, "v": keys, "output": (self.width, queries)}
         return {f"attn_{name}": size for name, size in attention.items()} | {
             "ffn_gate": up,
@@ -38,11 +41,13 @@ class Shape(NamedTuple):
         return self.layers * sum(map(self.bytes_of, self.matrices().values()))
 
     @property
+    def parameters(self) -> int:
+        return self.layers * sum(map(math.prod, self.matrices().values()))
+
+    @property
     def prompt_parameters(self) -> int:
         """The last layer's feed-forward part is needed for a prompt's last token only."""
-        return (
-            self.layers * sum(map(math.prod, self.matrices().values())) - 3 * self.width * self.feed_forward
-        )
+        return self.parameters - 3 * self.width * self.feed_forward
 
     def encoding_of(self, size: tuple[int, ...]) -> gguf.GGMLQuantizationType:
         return self.encoding if len(size) == 2 else gguf.GGMLQuantizationType.F32
@@ -62,7 +67,7 @@ def new_writer(path: Path, shape: Shape) -> gguf.GGUFWriter:
     writer.add_embedding_length(shape.width)
     writer.add_feed_forward_length(shape.feed_forward)
     writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.heads // HEADS_PER_KV)
+    writer.add_head_count_kv(shape.heads // shape.heads_per_kv)
     writer.add_key_length(HEAD_SIZE)
     writer.add_value_length(HEAD_SIZE)
     writer.add_layer_norm_rms_eps(NORM_EPSILON)
@@ -93,7 +98,5 @@ def write_model(path: Path, shape: Shape) -> None:
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     writer.close()
-    with path.open("ab") as file:
-        file.truncate(
-            file.tell() + sum(shape.bytes_of(size) + gguf.GGUF_DEFAULT_ALIGNMENT for size in tensors.values())
-        )
+    weights = sum(shape.bytes_of(size) + gguf.GGUF_DEFAULT_ALIGNMENT for size in tensors.values())
+    make_sparse_file(path, path.stat().st_size + weights)

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from packtrain.errors import FaultError, PacktrainError, ProtocolError
 from packtrain.network.addresses import blame_for_no_network, parse_address
+from packtrain.planning.budget import with_reserve
 from packtrain.planning.names import is_server
 from packtrain.planning.plan import Placement
 from packtrain.planning.values import Device
@@ -163,7 +164,9 @@ class PlainLink:
         is_cpu = free >= total
         if is_cpu:
             free = total - min(max(total // 4, 2 * GB), total // 2)
-        return Device(str(number), UNENCRYPTED, total, free, uses_ram=is_cpu, node=str(self.address))
+        return with_reserve(
+            Device(str(number), UNENCRYPTED, total, free, uses_ram=is_cpu, node=str(self.address))
+        )
 
     @contextlib.contextmanager
     def _failure_explained(self) -> Iterator[None]:

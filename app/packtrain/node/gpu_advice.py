@@ -4,9 +4,9 @@ import shutil
 import sys
 from pathlib import Path
 
+from packtrain.processes.machine import PCI_DEVICES
 from packtrain.protocol.engine import Inventory
 
-PCI_DEVICES = Path("/sys/bus/pci/devices")
 _DISPLAY_CLASS = "0x03"
 _VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
 

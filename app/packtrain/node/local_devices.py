@@ -10,23 +10,29 @@ from packtrain.sharing.inventory import DeviceSpeeds
 
 
 class LocalDevices:
+    """Lists and measures this computer's devices, and tells the front end of them."""
+
     def __init__(self, speeds: DeviceSpeeds, emit: Emit) -> None:
         self.inventory: Inventory | None = None
-        self._speeds = speeds
+        self.speeds = speeds
         self._emit = emit
 
     async def refresh(self) -> Inventory:
         """With their free memory as it is now."""
         self.inventory = await list_devices()
-        self._emit(LocalDevicesChanged(self.inventory.devices, gpu_advice(self.inventory)))
+        self._publish(self.speeds.known(self.inventory, None))
         return self.inventory
 
     async def measured(self, threads: int | None) -> Inventory:
-        """Also with their speeds, and without any that fails its check."""
+        """The devices with their free memory and their speeds, less any that fails its check."""
 
-        def announce(device: Device) -> None:
-            self._emit(LoadProgress(Progress(f"Measuring this computer's {device.name}, once", 0)))
+        def report(device: Device, fraction: float) -> None:
+            self._emit(LoadProgress(Progress(f"Measuring this computer's {device.name}, once", fraction)))
 
-        inventory = await self.refresh()
-        await self._speeds.measure(inventory, threads, on_start=announce)
-        return self._speeds.known(inventory, threads)
+        while not await self.speeds.measure(inventory := await self.refresh(), threads, on_progress=report):
+            pass
+        self._publish(known := self.speeds.known(inventory, threads))
+        return known
+
+    def _publish(self, inventory: Inventory) -> None:
+        self._emit(LocalDevicesChanged(inventory.devices, gpu_advice(inventory)))

@@ -25,6 +25,7 @@ from packtrain.planning.wishes import nodes_named_in, satisfies
 from packtrain.protocol.content import Chunking
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
+from packtrain.protocol.gate import Sharing
 from packtrain.protocol.hosting import Survey, SurveyReport
 
 # A gate measures its link to each other node the first time that it is asked.
@@ -107,7 +108,8 @@ class Surveyor:
         own_links = links | {site.name: site.supply for site in plain}
 
         away = f"The model's file is on {model.holder}, so it cannot run on this computer; let it run there."
-        local = Site(LOCAL, here.devices, here.cpu, own_links, must_hash=not model.header.content_id)
+        devices = tuple(_beside_loans(each, self._sharing.state) for each in here.devices)
+        local = Site(LOCAL, devices, here.cpu, own_links, must_hash=not model.header.content_id)
         if model.holder != LOCAL:
             local = replace(
                 local, cannot_run=away, holder=model.holder, missing_bytes=model.header.size_bytes
@@ -119,6 +121,9 @@ class Surveyor:
             returned |= {f"{LOCAL}/{name}": size for name, size in replacing.counted_as_used.items()}
         for name, size in self._sharing.state.reclaimable.items() if self._sharing.state else ():
             returned[f"{LOCAL}/{name}"] = returned.get(f"{LOCAL}/{name}", 0) + size
+        free_before = (
+            {each.id: each.free_bytes for each in replacing.plan.layout.devices} if replacing else {}
+        )
         running = [
             each.plan
             for _, report in reports.values()
@@ -127,7 +132,7 @@ class Surveyor:
         ]
         refined = tuple(
             self._experience.applied_to(each, model.header.profile)
-            for each in (*(_with_returned(each, returned) for each in sites), *plain)
+            for each in (*(_with_returned(each, returned, free_before) for each in sites), *plain)
         )
         # Where the model that is making way is the only user, nobody is in the way.
         ours = {each.node for each in replacing.plan.layout.devices} if replacing else set()
@@ -205,7 +210,19 @@ def _site(lender: Lender, report: SurveyReport, links: dict[str, LinkProfile], m
     )
 
 
-def _with_returned(site: Site, returned: dict[str, int]) -> Site:
+def _beside_loans(device: Device, sharing: Sharing | None) -> Device:
+    """Where a GPU's own figure overlooks other processes, the gate knows what it has lent for good."""
+    if device.sees_other_processes or not sharing:
+        return device
+    lent = sum(each.bytes_by_device.get(device.name, 0) for each in sharing.loans)
+    left = device.total_bytes - device.reserve_bytes - lent + sharing.reclaimable.get(device.name, 0)
+    return replace(device, free_bytes=max(0, min(device.free_bytes, left)))
+
+
+def _with_returned(site: Site, returned: dict[str, int], free_before: dict[str, int]) -> Site:
     """Memory that will be free by the time that the new load asks for it."""
-    devices = tuple(with_returned(each, returned) for each in site.devices)
-    return replace(site, devices=devices, cpu=with_returned(site.cpu, returned))
+    cpu, *devices = (
+        with_returned(each, returned, free_before.get(each.id) if each.is_gpu else None)
+        for each in (site.cpu, *site.devices)
+    )
+    return replace(site, devices=tuple(devices), cpu=cpu)

@@ -1,3 +1,5 @@
+"""Free memory: what devices share of it, what is kept back, and what a load gives back."""
+
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
@@ -6,6 +8,8 @@ from packtrain.planning.values import Device
 from packtrain.units import GB, MB
 
 HEADROOM, MAX_HEADROOM = 0.03, 1 * GB
+# As llama.cpp keeps on each device. A small card keeps a share of its size.
+RESERVE, RESERVE_SHARE = 1 * GB, 1 / 8
 
 
 class Budget:
@@ -40,9 +44,31 @@ def pools_of_all(devices: Iterable[Device]) -> dict[str, int]:
     return pools
 
 
-def with_returned(device: Device, returned: Mapping[str, int]) -> Device:
+def with_reserve(device: Device) -> Device:
+    """Less what a GPU's driver may need beyond the engine's buffers. Windows would silently page that."""
+    kept = (
+        min(RESERVE, int(device.total_bytes * RESERVE_SHARE), device.free_bytes) if device.is_discrete else 0
+    )
+    return replace(device, free_bytes=device.free_bytes - kept, reserve_bytes=kept)
+
+
+def free_without(device: Device, held: int, free_before: int | None) -> int:
+    """What would be free if the loads that hold so much let go. `free_before` is from before they came.
+
+    A GPU's processes take more than their buffers, and its figure may not see them at all. So it gets back to
+    where it was, unless it has lost more than they can account for.
+    """
+    least = device.free_bytes + (held if device.sees_other_processes else 0)
+    if not held or free_before is None:
+        return least
+    return max(least, min(free_before, device.free_bytes + held + device.reserve_bytes))
+
+
+def with_returned(device: Device, returned: Mapping[str, int], free_before: int | None = None) -> Device:
     """Once that memory, by device id, is given back. All on its node counts towards the owner's limit."""
-    free = min(device.total_bytes, device.free_bytes + device.withheld_bytes + returned.get(device.id, 0))
+    unused = replace(device, free_bytes=device.free_bytes + device.withheld_bytes)
+    free = free_without(unused, returned.get(device.id, 0), free_before)
+    free = min(free, device.total_bytes - device.reserve_bytes)
     if device.allowance_bytes is None:
         return replace(device, free_bytes=free)
     on_node = sum(size for each, size in returned.items() if each.rpartition("/")[0] == device.node)

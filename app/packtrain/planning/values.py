@@ -77,6 +77,10 @@ class Device(Struct, frozen=True):
     limit_bytes: Size | None = None
     # Free as well, but only once the loads that use up that limit have gone.
     withheld_bytes: Size = 0
+    # Free as well, but left to a GPU's driver, whose scratch memory no dry run shows.
+    reserve_bytes: Size = 0
+    # False where `free_bytes` may not go down by what another process takes.
+    sees_other_processes: bool = True
 
     @property
     def id(self) -> str:

@@ -1,17 +1,50 @@
-"""Keeps the engine away from a GPU driver that crashes or hangs, in this process and its later children."""
+"""Keeps the engine away from a GPU back end whose driver fails, in this process and its later children."""
 
 import os
+from collections.abc import Iterable
+from typing import NamedTuple
 
-_REASON = "PACKTRAIN_GPU_FAULT"
-# An engine with its GPU back end linked in heeds only these.
-_ENGINE_SWITCHES = {"GGML_DISABLE_VULKAN": "1", "CUDA_VISIBLE_DEVICES": "-1", "GGML_METAL_DEVICES": "0"}
+_OFF, _REASON = "PACKTRAIN_BACKENDS_OFF", "PACKTRAIN_GPU_FAULT"
 
 
-def switch_gpus_off(reason: str) -> None:
+class _Backend(NamedTuple):
+    device_prefix: str
+    # An engine with this back end linked in heeds only these variables.
+    switch: dict[str, str]
+
+
+# In the order that they are tried. Vulkan would list CUDA's cards again.
+GPU_BACKENDS = {
+    "CUDA": _Backend("CUDA", {"CUDA_VISIBLE_DEVICES": "-1"}),
+    "Metal": _Backend("MTL", {"GGML_METAL_DEVICES": "0"}),
+    "Vulkan": _Backend("Vulkan", {"GGML_DISABLE_VULKAN": "1"}),
+}
+
+
+def switch_off(*backends: str) -> None:
     """It takes effect where the engine has not been loaded yet."""
-    os.environ.update(_ENGINE_SWITCHES | {_REASON: reason})
+    os.environ[_OFF] = ",".join({*os.environ.get(_OFF, "").split(","), *backends})
+    for name in backends:
+        os.environ.update(GPU_BACKENDS[name].switch)
 
 
-def gpus_are_off() -> str:
-    """The reason, if they are."""
+def still_on(backends: Iterable[str] = GPU_BACKENDS) -> list[str]:
+    """Those of them that are for GPUs and have not been switched off, in order."""
+    allowed = set(backends) - set(os.environ.get(_OFF, "").split(","))
+    return [name for name in GPU_BACKENDS if name in allowed]
+
+
+def backend_of(device_name: str) -> str:
+    """Empty for a CPU."""
+    return next(
+        (name for name, each in GPU_BACKENDS.items() if device_name.startswith(each.device_prefix)), ""
+    )
+
+
+def note_gpu_fault(reason: str) -> None:
+    os.environ[_REASON] = reason
+
+
+def gpu_fault() -> str:
+    """Why a back end was switched off, as a sentence, if one was."""
     return os.environ.get(_REASON, "")

@@ -1,10 +1,12 @@
 """What this process may really use of the machine."""
 
+import sys
 from pathlib import Path
 
 import psutil
 
 CGROUP = Path("/sys/fs/cgroup")
+PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 
 def default_threads() -> int:
@@ -23,6 +25,17 @@ def available_memory(cgroup: Path = CGROUP) -> int:
     except (OSError, ValueError):  # no container, or "max"
         return available
     return max(0, min(available, limit - int(use["anon"]) - int(use["shmem"])))
+
+
+if sys.platform == "darwin":
+
+    def memory_for_gpu() -> int:
+        """RAM that a GPU with unified memory can have. macOS compresses or evicts all that is not wired."""
+        memory = psutil.virtual_memory()
+        return max(0, memory.total - memory.wired)
+
+else:
+    memory_for_gpu = available_memory
 
 
 def cpu_seconds_of_others() -> float:

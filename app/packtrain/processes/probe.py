@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,8 +12,9 @@ from typing_extensions import TypeForm
 from packtrain.errors import PacktrainError
 from packtrain.planning.values import Device, DeviceProfile
 from packtrain.processes.child import ChildDiedError, child_process
-from packtrain.processes.gpu_switch import gpus_are_off, switch_gpus_off
+from packtrain.processes.gpu_switch import backend_of, gpu_fault, note_gpu_fault, still_on, switch_off
 from packtrain.processes.roles import Role
+from packtrain.processes.runner import receive_after_progress
 from packtrain.protocol.engine import (
     Architecture,
     AskArchitecture,
@@ -24,14 +27,17 @@ from packtrain.protocol.engine import (
     ModelHeader,
     ReadModel,
 )
-from packtrain.protocol.framing import M, Message
+from packtrain.protocol.framing import M, Message, Progress
 from packtrain.protocol.gate import Acknowledged
 
 log = logging.getLogger(__name__)
 
+# Each is for one answer, or for one step towards it.
 DEADLINE_S = 120
-# Metal compiles its shaders the first time.
-DRIVER_DEADLINE_S = 60
+# Metal compiles its shaders while it lists its devices, the first time.
+DRIVER_DEADLINE_S = 300 if sys.platform == "darwin" else 60
+# Other drivers compile at a kernel's first use, which takes minutes on an old computer.
+KERNELS_DEADLINE_S = 600
 
 
 class SilentEngineError(PacktrainError):
@@ -39,29 +45,41 @@ class SilentEngineError(PacktrainError):
 
 
 async def list_devices() -> Inventory:
-    """Without the GPUs, from now on, if their driver takes the engine down."""
+    """A back end whose driver takes the engine down is left out from now on, and the next is tried."""
     try:
         inventory = await _ask(ListDevices(), Inventory, DRIVER_DEADLINE_S)
     except (ChildDiedError, SilentEngineError) as error:
-        outcome = error.outcome if isinstance(error, ChildDiedError) else "hung"
-        if outcome.startswith("was "):  # killed or suspended, which is no driver's doing
+        if not (failure := driver_failure(error)):
             raise
         inventory = await _ask(ListDevices(with_gpus=False), Inventory)
-        if set(inventory.backends) - {"CPU"}:
-            log.warning("With the GPU's driver, the engine %s", outcome)
-            failure = "hung" if outcome == "hung" else "crashed"
-            switch_gpus_off(
-                f"The GPU's driver {failure}, so the CPU is used; update it, then restart Packtrain."
+        if suspects := still_on(inventory.backends):
+            log.warning("With %s, the engine failed: %s", " or ".join(suspects), error)
+            switch_off(suspects[0])
+            inventory = await list_devices() if suspects[1:] else inventory
+            instead = next((backend_of(each.name) for each in inventory.devices if each.is_gpu), "")
+            driver = f"The {suspects[0]} driver" if instead else "The GPU's driver"
+            note_gpu_fault(
+                f"{driver} {failure}, so {instead or 'the CPU'} is used; update it, then restart Packtrain."
             )
-    return replace(inventory, problems=(reason,)) if (reason := gpus_are_off()) else inventory
+    return replace(inventory, problems=(reason,)) if (reason := gpu_fault()) else inventory
+
+
+def driver_failure(error: PacktrainError) -> str:
+    """Whether a probe crashed or hung, in that word. Empty if its error was no driver's doing."""
+    if isinstance(error, ChildDiedError):
+        return "" if error.outcome.startswith("was ") else "crashed"
+    return "hung" if isinstance(error, SilentEngineError) else ""
 
 
 async def check_device(name: str) -> None:
-    await _ask(CheckDevice(name), Acknowledged)
+    await _ask(CheckDevice(name), Acknowledged, KERNELS_DEADLINE_S)
 
 
-async def measure_device(name: str, max_threads: int) -> Measured:
-    return await _ask(MeasureDevice(name, max_threads), Measured)
+async def measure_device(
+    name: str, max_threads: int, on_progress: Callable[[float], object] = lambda fraction: None
+) -> Measured:
+    """Checks it first."""
+    return await _ask(MeasureDevice(name, max_threads), Measured, KERNELS_DEADLINE_S, on_progress)
 
 
 async def measure_server_device(device: Device) -> DeviceProfile:
@@ -76,11 +94,20 @@ async def knows_architecture(name: str) -> bool:
     return (await _ask(AskArchitecture(name), Architecture)).is_known
 
 
-async def _ask(question: Message, answer: TypeForm[M], deadline_s: float = DEADLINE_S) -> M:
+async def _ask(
+    question: Message,
+    answer: TypeForm[M],
+    deadline_s: float = DEADLINE_S,
+    on_progress: Callable[[float], object] = lambda fraction: None,
+) -> M:
+    def note_step(progress: Progress) -> None:
+        deadline.reschedule(asyncio.get_running_loop().time() + deadline_s)
+        on_progress(progress.fraction)
+
     try:
-        async with asyncio.timeout(deadline_s), child_process(Role.PROBE) as probe:
+        async with asyncio.timeout(deadline_s) as deadline, child_process(Role.PROBE) as probe:
             probe.send(question)
-            return await probe.receive(answer)
+            return await receive_after_progress(probe, answer, note_step)
     except TimeoutError:
         raise SilentEngineError(
             f"The engine was silent for {deadline_s} s; check the GPU's driver and the model's drive."

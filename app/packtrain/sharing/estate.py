@@ -38,7 +38,7 @@ class Estate:
         self.store = Store(home, self._database)
         self.links = LinkSpeeds(self.identity, Remembered(self._database))
         self.on_change: Callable[[], object] = lambda: None
-        self._speeds = DeviceSpeeds(home, Remembered(self._database))
+        self.speeds = DeviceSpeeds(home, Remembered(self._database))
         self._inventory = inventory
         self.listed_at = time.monotonic()
         self._turn = asyncio.Lock()
@@ -48,7 +48,7 @@ class Estate:
             with contextlib.suppress(RuntimeError):  # a tunnel's thread may outlast the loop
                 loop.call_soon_threadsafe(self.on_change)
 
-        self.ledger = Ledger(self._speeds.known(inventory, options.threads), options, changed)
+        self.ledger = Ledger(self.speeds.known(inventory, options.threads), options, changed)
 
     @property
     def name(self) -> str:
@@ -61,11 +61,17 @@ class Estate:
         """Brings speeds and the GPUs' free memory up to date."""
         async with self._turn:
             threads, ledger = self.ledger.options.threads, self.ledger
-            await self._speeds.measure(self._inventory, threads, [*ledger.offered, CPU])
+            while not await self.speeds.measure(self._inventory, threads, [*ledger.offered, CPU]):
+                await self._list_devices()
+                ledger.offer_among(self._inventory.devices)
             if ledger.offered != [CPU] and time.monotonic() - self.listed_at > FRESH_S:
-                self._inventory, self.listed_at = await list_devices(), time.monotonic()
-                ledger.note_memory(self._inventory)
-            ledger.note_devices(self._speeds.known(self._inventory, threads))
+                await self._list_devices()
+            ledger.note_devices(self.speeds.known(self._inventory, threads))
+
+    async def _list_devices(self) -> None:
+        allocated = self.ledger.allocated()
+        self._inventory, self.listed_at = await list_devices(), time.monotonic()
+        self.ledger.note_memory(self._inventory, allocated)
 
     def borrower(self, certificate: bytes) -> Peer:
         """Looked up every time, so that unpairing from any process takes effect at once."""

@@ -69,6 +69,7 @@ class Leases:
                     self._hear_heartbeats(channel, account),
                 )
             except ChildDiedError as death:
+                self._estate.speeds.suspect(request.bytes_by_device)
                 raise FaultError(
                     f"The worker on {self._estate.name} {death.outcome}; load the model again."
                 ) from death

@@ -6,15 +6,16 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
 from packtrain.errors import FaultError, PacktrainError
+from packtrain.planning.budget import free_without
 from packtrain.planning.memory import short_of_memory, shortfalls
 from packtrain.planning.names import same_name
 from packtrain.planning.plan import Memory
-from packtrain.planning.values import CPU, Device
+from packtrain.planning.values import CPU, Device, without_lesser_gpus
 from packtrain.processes.machine import available_memory, default_threads
 from packtrain.protocol.engine import Inventory
 from packtrain.protocol.gate import Loan, ShareOptions
@@ -51,9 +52,20 @@ class Account:
         raise FaultError(self.recall_reason)
 
 
+class _Capacity(NamedTuple):
+    """A device's memory, in terms that stay true as loads come and go."""
+
+    # What would be free with no loads.
+    bytes: int = 0
+    # What the loads' processes take of that beyond their buffers.
+    overhead_bytes: int = 0
+    # What the owner's other programs could have if no buffers were allocated, the reserve included.
+    raw_bytes: int = 0
+
+
 def choose_devices(devices: tuple[Device, ...], options: ShareOptions) -> list[str]:
     if not options.devices:
-        gpus = [device.name for device in devices if device.is_gpu]
+        gpus = [device.name for device in without_lesser_gpus(devices) if device.is_gpu]
         return [*gpus, CPU] if options.cpu or not gpus else gpus
     for wanted in options.devices:
         if not any(_is_named(device, wanted) for device in devices):
@@ -80,7 +92,8 @@ class Ledger:
         self._accounts: list[Account] = []
         self._lock = threading.RLock()
         self.paused = False
-        self.note_memory(inventory)
+        self._capacities: dict[str, _Capacity] = {}
+        self.note_memory(inventory, self.allocated())
         self.note_devices(inventory)
 
     @property
@@ -92,12 +105,28 @@ class Ledger:
         self._inventory = inventory
         self.on_change()
 
-    def note_memory(self, inventory: Inventory) -> None:
-        # Kept as what would be free with no leases, so that it stays true as they come and go.
+    def offer_among(self, devices: tuple[Device, ...]) -> None:
+        """For when another back end has taken over. Devices that the owner named are not replaced."""
+        if not self.options.devices:
+            self.offered = choose_devices(devices, self.options)
+
+    def note_memory(self, inventory: Inventory, allocated: Counter[str]) -> None:
+        """`allocated` is from just before the devices were listed."""
         with self._lock:
-            self._capacities = {
-                each.name: each.free_bytes + self._allocated(each.name) for each in inventory.devices
-            }
+            for device in inventory.devices:
+                held, earlier = allocated[device.name], self._capacities.get(device.name)
+                # Otherwise there is no telling whether the figure is from before that change or after it.
+                if not earlier or held == self.allocated()[device.name]:
+                    capacity = free_without(device, held, earlier.bytes if earlier else None)
+                    seen = device.free_bytes + held
+                    self._capacities[device.name] = _Capacity(
+                        capacity, max(0, capacity - seen), seen + device.reserve_bytes
+                    )
+
+    def allocated(self) -> Counter[str]:
+        """By device name."""
+        with self._lock:
+            return _total(each.allocated for each in self._accounts)
 
     def inventory(self) -> Inventory:
         """What a new lease could have."""
@@ -162,7 +191,7 @@ class Ledger:
 
     def really_free(self, name: str) -> int:
         with self._lock:
-            return self._capacity(name) - self._allocated(name)
+            return self._capacity(name).raw_bytes - self.allocated()[name]
 
     def parked(self) -> list[Account]:
         with self._lock:
@@ -258,9 +287,9 @@ class Ledger:
         devices = {}
         for device in (*self._inventory.devices, self._inventory.cpu):
             name = device.name
-            unused = max(
-                0, min(self._capacity(name) - held[name], device.total_bytes if limit is None else limit)
-            )
+            capacity = self._capacity(name)
+            left = capacity.bytes - held[name] - (capacity.overhead_bytes if held[name] else 0)
+            unused = max(0, min(left, device.total_bytes if limit is None else limit))
             free = unused if allowance is None else min(unused, allowance)
             devices[name] = replace(
                 device,
@@ -268,15 +297,16 @@ class Ledger:
                 allowance_bytes=allowance,
                 limit_bytes=limit,
                 withheld_bytes=unused - free,
+                sees_other_processes=True,
             )
         return devices
 
-    def _capacity(self, name: str) -> int:
+    def _capacity(self, name: str) -> _Capacity:
         """RAM is read at every look, but a GPU takes a probe."""
-        return available_memory() + self._allocated(CPU) if name == CPU else self._capacities.get(name, 0)
-
-    def _allocated(self, device: str) -> int:
-        return sum(account.allocated[device] for account in self._accounts)
+        if name != CPU:
+            return self._capacities.get(name, _Capacity())
+        ram = available_memory() + self.allocated()[CPU]
+        return _Capacity(ram, raw_bytes=ram)
 
 
 def _total(counters: Iterable[Counter[str]]) -> Counter[str]:

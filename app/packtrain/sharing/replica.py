@@ -1,15 +1,14 @@
 """A sparse copy of one model in the store."""
 
 import contextlib
-import os
-import sys
 import tempfile
 import threading
 from pathlib import Path
-from typing import IO, Self
+from typing import Self
 
 from packtrain.protocol.content import CHUNK, Manifest
 from packtrain.storage.chunks import ChunkFiles
+from packtrain.storage.sparse import make_sparse_file, resize
 
 # A byte for each chunk, 1 once it was written. It is only a hint, since every read is verified.
 HELD = "held"
@@ -80,38 +79,5 @@ class Replica:
 def check_keeps_holes(folder: Path) -> None:
     """On FAT and exFAT a replica would take its model's full size at once, whatever the store's limit."""
     with tempfile.TemporaryFile(dir=folder) as file:
-        if not _resize(file, _TRIAL_BYTES):
+        if not resize(file, _TRIAL_BYTES):
             raise OSError("its drive cannot hold sparse files, as NTFS, APFS and ext4 can")
-
-
-def make_sparse_file(path: Path, size: int) -> None:
-    """Keeps what the file already has."""
-    with path.open("ab") as file:
-        if file.tell() != size:
-            _resize(file, size)
-
-
-if sys.platform == "win32":
-
-    def _resize(file: IO[bytes], size: int) -> bool:
-        """Windows would otherwise fill the file with zeros, as would Python's own truncate."""
-        import ctypes
-        import msvcrt
-
-        set_sparse, kernel = 0x900C4, ctypes.windll.kernel32
-        handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
-        is_sparse = kernel.DeviceIoControl(
-            handle, set_sparse, None, 0, None, 0, ctypes.byref(ctypes.c_ulong()), None
-        )
-        if not (
-            kernel.SetFilePointerEx(handle, ctypes.c_int64(size), None, 0) and kernel.SetEndOfFile(handle)
-        ):
-            raise ctypes.WinError()
-        return bool(is_sparse)
-
-else:
-
-    def _resize(file: IO[bytes], size: int) -> bool:
-        """True if the file is sparse."""
-        file.truncate(size)
-        return os.fstat(file.fileno()).st_blocks * 512 < size

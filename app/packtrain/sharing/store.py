@@ -17,10 +17,11 @@ from msgspec import Struct
 
 from packtrain.errors import PacktrainError
 from packtrain.protocol.content import CHUNK, Manifest
-from packtrain.sharing.replica import HELD, NAME, Replica, check_keeps_holes, make_sparse_file
+from packtrain.sharing.replica import HELD, NAME, Replica, check_keeps_holes
 from packtrain.storage.database import Database
 from packtrain.storage.home import DISK_RESERVE, Home
 from packtrain.storage.settings import change_settings, read_settings
+from packtrain.storage.sparse import make_sparse_file
 from packtrain.units import format_size
 
 # It holds the format's version, and keeps our files apart from the user's in a folder that they choose.
