@@ -41,6 +41,10 @@ def run_child(role: Role) -> None:
 
     with serve_parent() as parent:
         match role:
+            case Role.CHECKUP:
+                from packtrain.node.checkup.steps import run_checkup
+
+                run_checkup(parent)
             case Role.GATE:
                 from packtrain.sharing.gate import run_gate
 

@@ -6,11 +6,12 @@ import click
 from packtrain import __version__
 from packtrain.cli.chat import chat
 from packtrain.cli.computers import devices, introduce, pair, rpc, unpair
+from packtrain.cli.doctor import doctor
 from packtrain.cli.forward import forward
 from packtrain.cli.housekeeping import eject, store
 from packtrain.cli.models import models
 from packtrain.cli.output import Output
-from packtrain.cli.owner import doctor, pause, resume, status
+from packtrain.cli.owner import pause, resume, status
 from packtrain.cli.planning import bench, plan
 from packtrain.cli.serve import serve
 from packtrain.cli.share import share

@@ -4,7 +4,6 @@ import click
 import msgspec
 
 from packtrain.cli.running import Run, on_node
-from packtrain.errors import PacktrainError
 from packtrain.units import format_size
 
 
@@ -32,18 +31,6 @@ async def resume(run: Run) -> None:
     await run.node.sharing.attach()
     await run.node.sharing.set_paused(False)
     _show(run)
-
-
-@click.command()
-@on_node
-async def doctor(run: Run) -> None:
-    """Explain why a GPU or another computer cannot be used."""
-    findings = await run.node.examine()
-    for each in findings:
-        run.output.event("finding", **msgspec.structs.asdict(each))
-        run.output.say(f"{'ok ' if each.is_fine else '!! '} {each.subject}: {each.text}")
-    if faulty := [each.subject for each in findings if not each.is_fine]:
-        raise PacktrainError(f"Something is wrong with: {', '.join(faulty)}; the remedies are above.")
 
 
 def _show(run: Run) -> None:

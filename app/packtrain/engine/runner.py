@@ -4,8 +4,11 @@ import queue
 import threading
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from packtrain.engine.borrowing import Borrowing
 from packtrain.engine.devices import local_handle
+from packtrain.engine.inspector import Inspector
 from packtrain.engine.outbox import Outbox
 from packtrain.engine.watchdog import Watchdog
 from packtrain.errors import PacktrainError
@@ -90,6 +93,7 @@ def run_runner(parent: Parent) -> None:
     inbox = Inbox(borrowing)
     parent.listen(Proceed | Generate | Stop | Park, inbox.take)
     watchdog = Watchdog(load.plan, borrowing, parent.fail)
+    inspector = Inspector(load.plan.layout)
     llama = _load(parent, load, borrowing, inbox, watchdog)
 
     from packtrain.engine.generation import generate
@@ -98,6 +102,8 @@ def run_runner(parent: Parent) -> None:
     outbox = Outbox(parent.send)
 
     def send(message: Message) -> None:
+        if request.inspect and isinstance(message, Token):
+            message = replace(message, inspection=inspector.inspect(llama))
         outbox.put(message)
         watchdog.feed(watchdog.token_s if isinstance(message, Token) else watchdog.step_s)
 

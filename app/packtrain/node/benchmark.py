@@ -43,7 +43,10 @@ def filler(words: int) -> str:
     return " ".join([str(secrets.randbelow(10**6)), *(FILLER[n % len(FILLER)] for n in range(words))])
 
 
-async def time_model(loader: Loader, prompt_tokens: int, tokens: int, repeats: int) -> Timings:
+async def time_model(
+    loader: Loader, prompt_tokens: int, tokens: int, repeats: int, *, learn: bool = True
+) -> Timings:
+    """With `learn`, later predictions are corrected by what it finds."""
     held = loader.held
     if not held:
         raise loader.loss or PacktrainError("No model is loaded; load one to go on.")
@@ -62,7 +65,7 @@ async def time_model(loader: Loader, prompt_tokens: int, tokens: int, repeats: i
     per_word = (longer.prompt_tokens - sample.prompt_tokens) / SAMPLE_WORDS
     room = held.model.plan.options.context_length * 3 // 4 - TEMPLATE_ROOM
     prompt = await reply(filler(max(1, int(min(prompt_tokens, room) / per_word))), 1)
-    for done in (typical, prompt):
+    for done in (typical, prompt) if learn else ():
         loader.experience.learn_from_reply(held.model, held.site, done)
     read, steps = prompt.prompt_tokens - prompt.reused_tokens, max(typical.tokens - 1, 1)
     return Timings(

@@ -44,7 +44,7 @@ async def _devices(local: LocalDevices) -> list[Finding]:
     except PacktrainError as error:
         return [Finding("Engine", False, str(error))]
     built = Finding("Engine", True, f"{inventory.engine_version}, built for {', '.join(inventory.backends)}.")
-    return [built, *[await _device(each) for each in inventory.devices], *_gpu(inventory)]
+    return [built, *[await _device(each) for each in inventory.devices], *gpu_findings(inventory)]
 
 
 async def _device(device: Device) -> Finding:
@@ -57,7 +57,7 @@ async def _device(device: Device) -> Finding:
     )
 
 
-def _gpu(inventory: Inventory) -> list[Finding]:
+def gpu_findings(inventory: Inventory) -> list[Finding]:
     if problem := why_no_gpu(inventory):
         return [Finding("GPU", False, problem)]
     if not any(each.is_gpu for each in inventory.devices):

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Self
 
 from packtrain.models.library import Library
@@ -10,6 +10,7 @@ from packtrain.network.identity import Identity
 from packtrain.network.link_speed import LinkSpeeds
 from packtrain.node import doctor
 from packtrain.node.chatting import Chatting
+from packtrain.node.checkup.running import check_fully
 from packtrain.node.downloads import Downloads
 from packtrain.node.events import Emit, LoadProgress
 from packtrain.node.experience import Experience
@@ -25,6 +26,7 @@ from packtrain.node.servers import Servers
 from packtrain.node.steering import Steering
 from packtrain.node.surveyor import Surveyor
 from packtrain.node.turns import OWNER
+from packtrain.protocol.checkup import Outcome
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import ShareOptions
 from packtrain.sharing.inventory import DeviceSpeeds
@@ -92,6 +94,11 @@ class Node:
 
     async def examine(self) -> list[doctor.Finding]:
         return await doctor.examine(self.local, self.pool, self.sharing)
+
+    async def check_fully(self, on_news: Callable[[Progress | Outcome], object]) -> None:
+        """Takes minutes. It uses nothing of this node's but room in its home folder."""
+        names = [self.settings().name, *(each.name for each in self.pool.computers())]
+        await check_fully(self.home, names, on_news)
 
     def forget_speeds(self) -> None:
         """Devices and links are then measured again when they are next needed."""

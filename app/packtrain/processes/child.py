@@ -47,6 +47,7 @@ class Child:
 
     def __init__(self, role: Role, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout and process.stderr
+        self.pid = process.pid
         self._role = role
         self._process = process
         self._channel = Channel(process.stdout, process.stdin)

@@ -10,6 +10,7 @@ def own_program() -> list[str]:
 
 
 class Role(StrEnum):
+    CHECKUP = "checkup"
     GATE = "gate"
     HUB = "hub"
     PROBE = "probe"

@@ -137,6 +137,8 @@ class ShareOptions(Message, frozen=True):
     memory: Size | None = None
     threads: int | None = None
     port: int | None = None
+    # Without, it is reached only by its address.
+    is_announced: bool = True
 
 
 class Steer(Message, frozen=True):

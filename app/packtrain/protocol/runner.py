@@ -140,17 +140,29 @@ class Generate(Message, frozen=True):
     # A JSON schema, as text, that the answer must follow.
     schema: str = ""
     tools: Tools | None = None
+    # Each token then comes with an Inspection.
+    inspect: bool = False
 
 
 class Stop(Message, frozen=True):
     pass
 
 
-class Token(Message, frozen=True):
+class Inspection(Struct, frozen=True):
+    """What only the runner can tell, for checking a device."""
+
+    # Those that the token was chosen from, as 32-bit floats.
+    logits: bytes
+    # By the ids of the runner's own GPUs: how much less its driver calls free than before the load.
+    taken_bytes: dict[str, int]
+
+
+class Token(Message, frozen=True, omit_defaults=True):
     """`text` is empty while a character is still incomplete."""
 
     id: int
     text: str
+    inspection: Inspection | None = None
 
 
 class Done(Message, frozen=True):

@@ -59,7 +59,8 @@ async def share(parent: Parent, options: ShareOptions) -> None:
             door.open(listeners)
             for duty in (estate.measure(), relieve_pressure(estate), stay_awake(estate)):
                 background.start(duty)
-            background.start(_be_findable(estate, owners, door, port))
+            if options.is_announced:
+                background.start(_be_findable(estate, owners, door, port))
             home.sharing_port.write_text(str(port))
             parent.send(Acknowledged())
             await owners.stopping.wait()

@@ -1,0 +1,31 @@
+"""Tells the full check what only the process that holds a model can see."""
+
+from ctypes import byref, c_size_t
+from typing import TYPE_CHECKING
+
+from packtrain.engine import native
+from packtrain.engine.devices import local_handle
+from packtrain.planning.plan import Layout
+from packtrain.protocol.runner import Inspection
+
+if TYPE_CHECKING:
+    from packtrain.engine.llama import Llama
+
+
+class Inspector:
+    """Make it before the load."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._gpus = [each for each in layout.devices_on(layout.runs_on) if each.is_gpu]
+        self._free_before = {each.id: _free_bytes(each.name) for each in self._gpus}
+
+    def inspect(self, llama: "Llama") -> Inspection:
+        taken = {each.id: self._free_before[each.id] - _free_bytes(each.name) for each in self._gpus}
+        return Inspection(llama.last_logits().tobytes(), taken)
+
+
+def _free_bytes(name: str) -> int:
+    """The driver's own figure, with nothing kept back."""
+    free, total = c_size_t(), c_size_t()
+    native.device_memory(local_handle(name), byref(free), byref(total))
+    return free.value

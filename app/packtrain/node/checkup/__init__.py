@@ -1,0 +1,1 @@
+"""The full check: every device is tried with a generated model, in each way that Packtrain uses one."""

@@ -1,0 +1,94 @@
+"""Judges what a loaded model did against what it should have done."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from packtrain.node.benchmark import Timings
+from packtrain.planning.plan import Cost
+from packtrain.units import MB, format_size
+
+# Of the logits' own spread. Devices round activations differently, which costs a sound one a part of this.
+TOLERANCE = 0.15
+# Python, the engine and a GPU's libraries, in each process that holds a part of the model.
+PROGRAM_BYTES = 400 * MB
+# A driver rounds its buffers up, and other programs' use moves meanwhile.
+DRIVER_SLACK_BYTES = 64 * MB
+# A speed that is further out than this is pointed out. It is no fault, as a busy computer is enough for it.
+NOTABLE_FACTOR = 1.5
+
+
+class Comparison(NamedTuple):
+    is_fine: bool
+    line: str
+    figures: dict[str, float]
+
+
+def compare_logits(found: Sequence[bytes], expected: Sequence[bytes]) -> Comparison:
+    """The first of each are from a prompt, and the others from single tokens, which take other kernels."""
+    prompt, *singles = map(_difference, found, expected)
+    token = max(singles)
+    is_fine = max(prompt, token) < TOLERANCE
+    verdict = "Answers match the CPU's" if is_fine else "Answers are WRONG"
+    remedy = (
+        "" if is_fine else f" Up to {TOLERANCE:.0%} is rounding; update the driver, and send this report."
+    )
+    return Comparison(
+        is_fine,
+        f"{verdict}: logits differ by {prompt:.1%} after a prompt "
+        f"and {token:.1%} after single tokens.{remedy}",
+        {"prompt_logits_error": prompt, "token_logits_error": token},
+    )
+
+
+def _difference(found: bytes, expected: bytes) -> float:
+    actual, wanted = (np.frombuffer(each, np.float32).astype(np.float64) for each in (found, expected))
+    return float(np.sqrt(np.mean((actual - wanted) ** 2)) / wanted.std())
+
+
+def compare_gpu_memory(confirmed: int, taken: int, reserve: int, whose: str = "") -> Comparison:
+    """`reserve` is what Packtrain keeps back for the driver's own use."""
+    is_fine = taken <= confirmed + reserve + DRIVER_SLACK_BYTES
+    line = f"Memory{whose}: {format_size(confirmed)} confirmed, and the driver reports {_size(taken)} taken."
+    if not is_fine:
+        line += f" That is more than the {format_size(reserve)} kept back allows for, so a full GPU may fail."
+    return Comparison(is_fine, line, {"confirmed_bytes": confirmed, "taken_bytes": taken})
+
+
+def compare_ram(confirmed: int, resident: Sequence[int], file_bytes: int) -> Comparison:
+    """`resident` is by process. It counts the pages of the model's file, which the system can take back."""
+    is_fine = sum(resident) <= confirmed + file_bytes + PROGRAM_BYTES * len(resident)
+    line = (
+        f"RAM: {format_size(confirmed)} confirmed, and {format_size(sum(resident))} resident "
+        "with the program and the mapped file."
+    )
+    remark = "" if is_fine else " That is more than they account for."
+    return Comparison(
+        is_fine, line + remark, {"confirmed_ram_bytes": confirmed, "resident_bytes": sum(resident)}
+    )
+
+
+def compare_speeds(predicted: Cost, timings: Timings, load_s: float) -> list[Comparison]:
+    speeds = (
+        ("Replies", "tokens_per_s", "tokens/s", timings.tokens_per_s),
+        (
+            f"A prompt of {timings.prompt_tokens:,}",
+            "prompt_tokens_per_s",
+            "tokens/s",
+            timings.prompt_tokens_per_s,
+        ),
+        ("Loading", "load_s", "s", load_s),
+    )
+    comparisons = []
+    for label, name, unit, measured in speeds:
+        expected = getattr(predicted, name)
+        ratio = measured / expected
+        remark = "" if 1 / NOTABLE_FACTOR < ratio < NOTABLE_FACTOR else f" That is {ratio:.2f} times as much."
+        line = f"{label}: {expected:,.1f} {unit} predicted, {measured:,.1f} measured.{remark}"
+        comparisons.append(Comparison(True, line, {f"predicted_{name}": expected, name: measured}))
+    return comparisons
+
+
+def _size(size: int) -> str:
+    return format_size(max(size, 0))

@@ -1,0 +1,48 @@
+"""A second computer on this one: a real gate with a home folder of its own, reached over loopback."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from packtrain.errors import PacktrainError
+from packtrain.network.addresses import LOOPBACK
+from packtrain.node.node import Node
+from packtrain.planning.values import Device
+from packtrain.protocol.engine import Inventory
+from packtrain.protocol.gate import ShareOptions
+from packtrain.sharing.inventory import speed_key
+from packtrain.storage.database import Database
+from packtrain.storage.home import Home
+from packtrain.storage.remembered import Remembered
+
+LENDER = "lender"
+
+
+def new_home(folder: Path) -> Home:
+    """It is also the home of every gate that this process starts from now on."""
+    os.environ["PACKTRAIN_HOME"] = str(folder)
+    return Home.open()
+
+
+@contextlib.asynccontextmanager
+async def lender_of(device: Device, borrower: Node, measured: Inventory, folder: Path) -> AsyncIterator[None]:
+    """Pairs the borrower with it. Its store is empty, so that every weight is really sent."""
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(asyncio.to_thread, shutil.rmtree, folder, ignore_errors=True)
+        home = new_home(folder)
+        with contextlib.closing(Database(home.database)) as database:
+            for each in (device, measured.cpu):
+                Remembered(database).put(speed_key(measured, each, None), each.profile)
+        lender = await stack.enter_async_context(Node(home, lambda event: None))
+        await lender.sharing.start(ShareOptions(LENDER, (device.name,), port=0, is_announced=False))
+        await lender.sharing.open_pairing()
+        if not (sharing := lender.sharing.state):
+            raise PacktrainError("Sharing has stopped; try again.")
+        computer = await borrower.pairings.add_address(f"{LOOPBACK}:{sharing.port}")
+        stack.push_async_callback(
+            borrower.pairings.unpair, await borrower.pairings.pair(computer, sharing.pairing.code)
+        )
+        yield

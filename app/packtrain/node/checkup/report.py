@@ -1,0 +1,57 @@
+"""The full check's report: plain text that is safe to send to anybody."""
+
+import datetime
+import platform
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from packtrain import __version__
+from packtrain.errors import PacktrainError
+from packtrain.processes.machine import default_threads
+from packtrain.protocol.checkup import Outcome
+from packtrain.units import format_size
+
+
+def report_name() -> str:
+    return f"packtrain-report-{datetime.datetime.now():%Y-%m-%d-%H%M%S}.txt"
+
+
+def report_text(outcomes: Sequence[Outcome], is_finished: bool) -> str:
+    faulty = [each.subject for each in outcomes if not each.is_fine]
+    verdict = f"Something is wrong with: {'; '.join(faulty)}." if faulty else "Nothing was found wrong."
+    lines = [
+        "Packtrain's full check",
+        "",
+        verdict if is_finished else f"The check was not finished. {verdict}",
+        "",
+        f"Packtrain {__version__}, {'installed' if getattr(sys, 'frozen', False) else 'from source'}, "
+        f"on Python {platform.python_version()}",
+        _system(),
+    ]
+    for each in outcomes:
+        lines += ["", f"{'ok' if each.is_fine else '!!'}  {each.subject}"]
+        lines += [f"    {line}" for line in each.text.splitlines()]
+        lines += [f"      {line}" for line in each.details]
+    return "\n".join(lines) + "\n"
+
+
+def save_report(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise PacktrainError(
+            f"Cannot write the report to {path} ({error.strerror}); choose another place."
+        ) from error
+
+
+def _system() -> str:
+    # The numbers only: whoever builds a kernel may put any name after them.
+    release = re.split(r"[^\d.]", platform.mac_ver()[0] or platform.release())[0]
+    return (
+        f"{platform.system()} {release} on {platform.machine()}, with {default_threads()} cores "
+        f"and {format_size(psutil.virtual_memory().total)} of RAM"
+    )

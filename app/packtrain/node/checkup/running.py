@@ -1,0 +1,73 @@
+"""Has a child make the full check, and clears up after it."""
+
+import asyncio
+import contextlib
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import psutil
+from filelock import FileLock, Timeout
+from msgspec.structs import replace
+
+from packtrain.errors import PacktrainError
+from packtrain.node.checkup.clearing import clear_away
+from packtrain.node.checkup.privacy import Censor
+from packtrain.processes.child import child_process
+from packtrain.processes.roles import Role
+from packtrain.protocol.checkup import Checkup, Outcome
+from packtrain.protocol.framing import Progress
+from packtrain.protocol.gate import Acknowledged
+from packtrain.storage.home import Home
+
+
+async def check_fully(
+    home: Home,
+    private_names: Iterable[str],
+    on_news: Callable[[Progress | Outcome], object],
+    make_request: Callable[[str], Checkup] = Checkup,
+) -> None:
+    """The outcomes hold nothing private. Raises only if the check cannot begin."""
+    # Not the system's temporary folder, which is often in RAM.
+    folder = home.root / "checkup"
+    censor = Censor(private_names, [home.root])
+    try:
+        with FileLock(home.root / "checkup.lock", blocking=False):
+            # A power cut may have left one.
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+            folder.mkdir(exist_ok=True)
+            await _follow(make_request(str(folder)), censor, on_news)
+    except Timeout:
+        raise PacktrainError(
+            "Another full check is under way on this computer; wait for it to end."
+        ) from None
+    except OSError as error:
+        raise PacktrainError(
+            f"The full check cannot begin ({error.strerror}); check the home folder."
+        ) from error
+
+
+async def _follow(request: Checkup, censor: Censor, on_news: Callable[[Progress | Outcome], object]) -> None:
+    async with child_process(Role.CHECKUP) as child:
+        process, seen = psutil.Process(child.pid), set[psutil.Process]()
+
+        def note_processes() -> None:
+            """As we go, since they can no longer be found once the child has died."""
+            with contextlib.suppress(psutil.Error):
+                seen.update(process.children(recursive=True))
+
+        try:
+            child.send(request)
+            while True:
+                try:
+                    news = await child.receive(Progress | Outcome | Acknowledged)
+                except PacktrainError as error:
+                    on_news(Outcome("The check itself", False, error=censor.clean(str(error))))
+                    return
+                if isinstance(news, Acknowledged):
+                    return
+                note_processes()
+                on_news(replace(news, error=censor.clean(news.error)) if isinstance(news, Outcome) else news)
+        finally:
+            note_processes()
+            await asyncio.to_thread(clear_away, [process, *seen], Path(request.folder))

@@ -1,0 +1,240 @@
+"""The child that makes the full check. Its nodes know nothing of the user's, and stay on loopback."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from packtrain.errors import PacktrainError
+from packtrain.models.generated import Shape, write_model
+from packtrain.network.addresses import LOOPBACK
+from packtrain.node.checkup.clearing import clear_away
+from packtrain.node.checkup.comparing import Comparison
+from packtrain.node.checkup.lending import LENDER, lender_of, new_home
+from packtrain.node.checkup.sizing import DENSE, WITH_EXPERTS, choose_shape, describe_shape
+from packtrain.node.checkup.trial import inspect, loaded, try_model
+from packtrain.node.doctor import gpu_findings
+from packtrain.node.events import ActiveModel
+from packtrain.node.node import Node
+from packtrain.planning.names import LOCAL
+from packtrain.planning.plan import Placement
+from packtrain.planning.rules import with_attention_on
+from packtrain.planning.values import Device
+from packtrain.processes.parent import Parent
+from packtrain.processes.probe import check_device
+from packtrain.processes.tasks import first_of, in_steps
+from packtrain.protocol.checkup import Checkup, Outcome
+from packtrain.protocol.engine import Inventory
+from packtrain.protocol.framing import Message, Progress
+from packtrain.protocol.gate import Acknowledged
+from packtrain.units import format_size
+
+log = logging.getLogger(__name__)
+
+CONTEXT = 4096
+# The known answer and the speeds; then for each model its writing, the CPU's answers, and each way.
+GPU_STEPS, CPU_STEPS = 2 + 5 + 3, 2 + 5
+
+
+def run_checkup(parent: Parent) -> None:
+    request = parent.receive(Checkup)
+    folder = Path(request.folder)
+
+    async def run() -> None:
+        loop, orphaned = asyncio.get_running_loop(), asyncio.Event()
+        parent.watch(on_gone=lambda: loop.call_soon_threadsafe(orphaned.set))
+
+        async def check() -> None:
+            async with Node(new_home(folder / "borrower"), lambda event: None) as node:
+                node.change_settings(name="borrower")
+                await Steps(node, request, send).take_all()
+            send(Acknowledged())
+
+        def send(message: Message) -> None:
+            # Writing to a parent that has died would end this process before it had cleared up.
+            if not orphaned.is_set():
+                parent.send(message)
+
+        await first_of(check(), orphaned.wait())
+        await orphaned.wait()
+
+    _keep_apart(folder)
+    asyncio.new_event_loop().run_until_complete(run())
+    # Only a parent that was killed leaves this to us.
+    clear_away(psutil.Process().children(recursive=True), folder)
+
+
+def _keep_apart(folder: Path) -> None:
+    """Holds for this process and all that it starts."""
+    interfaces = psutil.net_if_addrs().items()
+    loopback = next(
+        (name for name, found in interfaces if any(each.address == LOOPBACK for each in found)), ""
+    )
+    if not loopback:
+        raise PacktrainError(f"No network interface has the address {LOOPBACK}; bring loopback up.")
+    os.environ.update(PACKTRAIN_INTERFACES=loopback, PACKTRAIN_OTHER_APPS="0", TMPDIR=str(folder))
+    tempfile.tempdir = str(folder)
+
+
+@dataclass
+class Notes:
+    """An Outcome while it is being made. One with nothing to say is not sent."""
+
+    is_fine: bool = True
+    lines: list[str] = field(default_factory=list)
+    error: str = ""
+    figures: dict[str, float] = field(default_factory=dict)
+    details: list[str] = field(default_factory=list)
+
+    def add(self, comparison: Comparison) -> None:
+        self.is_fine &= comparison.is_fine
+        self.lines.append(comparison.line)
+        self.figures |= comparison.figures
+
+
+class Steps:
+    def __init__(self, node: Node, request: Checkup, send: Callable[[Message], None]) -> None:
+        self._node = node
+        self._request = request
+        self._send = send
+        self._folder = Path(request.folder)
+        self._taken, self._planned = 0, 1
+
+    async def take_all(self) -> None:
+        self._send(Progress("Looking for devices", 0))
+        listed = await self._node.local.refresh()
+        built = f"{listed.engine_version}, built for {', '.join(listed.backends)}."
+        self._send(Outcome("Engine", True, (built,)))
+        for each in gpu_findings(listed):
+            self._send(Outcome(each.subject, each.is_fine, error=each.text))
+        self._planned = sum(GPU_STEPS if each.is_gpu else CPU_STEPS for each in listed.devices)
+        for device in listed.devices:
+            async with self._step(device.name, f"Checking that {device.name} knows a sum") as notes:
+                notes.lines.append(_describe_device(device))
+                await check_device(device.name)
+                notes.lines.append("It gives the known answer.")
+        self._announce("Measuring the devices")
+        self._taken += len(listed.devices) - 1
+        measured = await self._node.local.measured(None)
+        for problem in measured.problems:
+            if problem not in listed.problems:
+                self._send(Outcome("Measuring", False, error=problem))
+        # GPUs first, for whoever does not wait for the end.
+        for device in sorted(measured.devices, key=lambda each: not each.is_gpu):
+            self._send(_speeds_of(device))
+            here, there = device.id, f"{LENDER}/{device.name}"
+            ways = {
+                "here": _on(here),
+                "split": _on(here, there),
+                "run there": _on(there, run_on=LENDER),
+            }
+            await self._try_model(device, measured, DENSE, ways)
+            if device.is_gpu:
+                in_ram = with_attention_on(_on(here), device, measured.cpu)
+                await self._try_model(device, measured, WITH_EXPERTS, {"experts in RAM": in_ram})
+
+    async def _try_model(
+        self, device: Device, measured: Inventory, shapes: tuple[Shape, ...], ways: dict[str, Placement]
+    ) -> None:
+        path = self._folder / f"generated-{self._taken}.gguf"
+        async with self._step(f"{device.name}, model", f"Writing a model for {device.name}") as writing:
+            free_disk = shutil.disk_usage(self._folder).free
+            shape = choose_shape(shapes, device, measured.cpu, free_disk, self._request.most_model_bytes)
+            await in_steps(write_model(path, shape), lambda fraction: None)
+        reference: list[bytes] = []
+        if writing.is_fine:
+            async with (
+                self._step(f"{device.name}, the CPU's answers", "Asking the CPU for its answers"),
+                loaded(self._node, path, _on(measured.cpu.id)),
+            ):
+                reference = [each.logits for each in await inspect(self._node)]
+        for way, placement in ways.items() if writing.is_fine else ():
+            async with (
+                self._step(f"{device.name}, {way}", f"Trying {device.name}: {way}") as notes,
+                contextlib.AsyncExitStack() as stack,
+            ):
+                notes.lines.append(f"A model of {describe_shape(shape)}.")
+                if any(name.startswith(f"{LENDER}/") for name, _ in placement.split):
+                    home = self._folder / f"{LENDER}-{self._taken}"
+                    await stack.enter_async_context(lender_of(device, self._node, measured, home))
+                model = await try_model(self._node, path, placement, device, reference, notes.add)
+                notes.details += _describe_load(model)
+        with contextlib.suppress(OSError):  # Windows keeps a file that a hung process has mapped
+            path.unlink()
+
+    @contextlib.asynccontextmanager
+    async def _step(self, subject: str, doing: str) -> AsyncIterator[Notes]:
+        """Whatever goes wrong in it is its outcome, and the next step is taken."""
+        notes, deadline_s = Notes(), self._request.deadline_s
+        self._announce(doing)
+        try:
+            async with asyncio.timeout(deadline_s):
+                yield notes
+        except TimeoutError:
+            notes.error = (
+                f"It did not end within {deadline_s:.0f} s; check the driver, and close other programs."
+            )
+        except PacktrainError as error:
+            notes.error = str(error)
+        except Exception as error:
+            log.exception("%s failed", subject)
+            notes.error = f"It failed unexpectedly, with {type(error).__name__}: {error}"
+        notes.is_fine &= not notes.error
+        if notes.lines or notes.error:
+            lines, details = tuple(notes.lines), tuple(notes.details)
+            self._send(Outcome(subject, notes.is_fine, lines, notes.error, notes.figures, details))
+
+    def _announce(self, doing: str) -> None:
+        self._send(Progress(doing, min(self._taken / self._planned, 1)))
+        self._taken += 1
+
+
+def _on(*device_ids: str, run_on: str = LOCAL) -> Placement:
+    return Placement(tuple((each, 1) for each in device_ids), run_on=run_on, context_length=CONTEXT)
+
+
+def _describe_device(device: Device) -> str:
+    kept = f", and {format_size(device.reserve_bytes)} kept back" if device.reserve_bytes else ""
+    free, total = format_size(device.free_bytes), format_size(device.total_bytes)
+    kind = " of RAM" if device.uses_ram else ""
+    return f"{device.description}: {free} free of {total}{kind}{kept}."
+
+
+def _speeds_of(device: Device) -> Outcome:
+    profile = device.profile
+    line = (
+        f"It reads {format_size(profile.weight_bytes_per_s)} of weights a second for replies, "
+        f"and works through {profile.prompt_parameters_per_s / 1e9:,.1f} billion a second for prompts."
+    )
+    fields = msgspec.structs.asdict(profile).items()
+    figures = {name: value for name, value in fields if isinstance(value, float)}
+    details = (f"{name}: {_rounded(msgspec.to_builtins(value))}" for name, value in fields)
+    return Outcome(f"{device.name}, speeds", True, (line,), figures=figures, details=tuple(details))
+
+
+def _rounded(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_rounded(each)}" for name, each in value.items())
+    if isinstance(value, list | tuple):
+        return f"({', '.join(map(_rounded, value))})"
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def _describe_load(model: ActiveModel) -> list[str]:
+    lines = [f"options: {_rounded(msgspec.to_builtins(model.plan.options))}"]
+    for each in model.placed:
+        sizes = {"planned": model.plan.memory[each.id], "confirmed": each.confirmed, "loaded": each.memory}
+        shown = (
+            f"{name} {' + '.join(map(format_size, msgspec.structs.astuple(use)))}"
+            for name, use in sizes.items()
+        )
+        lines.append(f"{each.id}, {len(each.layers)} layers (weights + context + work): {'; '.join(shown)}")
+    return lines
