@@ -3,13 +3,13 @@
 Shapes are in numpy's order, the reverse of llama.cpp's.
 """
 
-import itertools
 import math
-import string
 from dataclasses import dataclass
 
 import gguf
 import numpy as np
+
+from packtrain.models.generated import TEMPLATE, UNSPOKEN_TOKENS, describe_tokenizer
 
 # The architecture that stands for each kind.
 KINDS = {
@@ -21,16 +21,6 @@ KINDS = {
 
 HEAD_SIZE = 64
 CONVOLUTION_SIZE = 4
-TEMPLATE = (
-    "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}"
-    "{% if add_generation_prompt %}assistant:{% endif %}"
-)
-UNSPOKEN_TOKENS = {
-    "<unk>": gguf.TokenType.UNKNOWN,
-    "<s>": gguf.TokenType.CONTROL,
-    "</s>": gguf.TokenType.CONTROL,
-    **{f"<0x{byte:02X}>": gguf.TokenType.BYTE for byte in range(256)},
-}
 Q8_BLOCK = np.dtype([("scale", "<f2"), ("values", "i1", 32)])
 RANDOM_BYTE_DEVIATION = 74
 
@@ -66,7 +56,7 @@ def write_random_model(path, kind="dense", *, seed=0, parts=1, words=None, templ
     per_part = math.ceil(len(shapes) / parts) if parts > 1 else 0
     writer = gguf.GGUFWriter(path, KINDS[kind], split_max_tensors=per_part)
     _describe_model(writer, kind, sizes)
-    _describe_tokenizer(writer, sizes.vocabulary, UNSPOKEN_TOKENS | (words or {}), template)
+    describe_tokenizer(writer, sizes.vocabulary, UNSPOKEN_TOKENS | (words or {}), template)
     for name, shape in shapes.items():
         encoding = gguf.GGMLQuantizationType.Q8_0 if _is_matrix(name) else gguf.GGMLQuantizationType.F32
         size = math.prod(gguf.quant_shape_to_byte_shape(shape, encoding))
@@ -110,17 +100,6 @@ def _describe_model(writer, kind, sizes):
         writer.add_ssm_state_size(sizes.state)
         writer.add_ssm_time_step_rank(sizes.heads)
         writer.add_ssm_group_count(1)
-
-
-def _describe_tokenizer(writer, vocabulary, given, template):
-    spellings = (itertools.product(string.ascii_lowercase, repeat=length) for length in itertools.count())
-    words = ("▁" + "".join(letters) for letters in itertools.chain.from_iterable(spellings))
-    spoken = dict.fromkeys(itertools.islice(words, vocabulary - len(given)), gguf.TokenType.NORMAL)
-    tokens = given | spoken
-    writer.add_tokenizer_model("llama")
-    writer.add_token_list(list(tokens))
-    writer.add_token_types(list(tokens.values()))
-    writer.add_chat_template(template)
 
 
 def _is_recurrent(kind, layer):

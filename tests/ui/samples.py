@@ -17,6 +17,7 @@ from packtrain.node.surveyor import Outlook
 from packtrain.planning.model import LayerState, ModelProfile, Tensor, WorkBuffer
 from packtrain.planning.plan import Placement, Rule
 from packtrain.planning.values import Device, DeviceProfile, LinkProfile, Site
+from packtrain.protocol.checkup import Outcome
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Address, Loan, Pairing, Sharing
@@ -26,7 +27,7 @@ from packtrain.storage.settings import Settings
 from packtrain.ui.chat_state import ChatList
 from packtrain.ui.forecast import foresee
 from packtrain.ui.load_draft import LoadDraft, in_earnest
-from packtrain.ui.state import Question, SettingsPage, State
+from packtrain.ui.state import FullCheck, Question, SettingsPage, State
 from packtrain.units import GB, MB
 from tests.ui.model_samples import model_screens
 
@@ -193,6 +194,26 @@ FINDINGS = (
         "attic", False, "attic announces itself but does not answer; allow TCP port 17451 in its firewall."
     ),
 )
+OUTCOMES = (
+    Outcome("CUDA0", True, ("NVIDIA GeForce RTX 4060: 6.0 GB free of 8.0 GB.", "It gives the known answer.")),
+    Outcome(
+        "CUDA0, here",
+        True,
+        (
+            "A model of 3.0 GB in Q4_K and Q6_K: 18 layers, 4,096 wide, a vocabulary of 128,256.",
+            "Answers match the CPU's: logits differ by 2.1% after a prompt and 2.4% after single tokens.",
+            "Replies: 80.2 tokens/s predicted, 76.9 measured.",
+            "Memory: 3.2 GB confirmed, and the driver reports 3.5 GB taken.",
+        ),
+    ),
+    Outcome("CUDA0, split", False, error="The worker on lender crashed (Aborted); load the model again."),
+)
+
+
+def fully_checked(outcomes=OUTCOMES, **rest):
+    return replace(POOL, findings=FINDINGS, full_check=FullCheck(outcomes, **rest))
+
+
 # Screens that show what is folded away at first.
 UNFOLDED = ("chat-reasoning-open", "share-limits", "loader-rules", "loader-crowded")
 
@@ -224,6 +245,9 @@ SCREENS = {
     ),
     "diagnosing": replace(POOL, findings=()),
     "diagnosed": replace(POOL, findings=FINDINGS),
+    "full-check-running": fully_checked(progress=Progress("Trying CUDA0: run there", 0.4)),
+    "full-check-done": fully_checked(is_finished=True),
+    "full-check-refused": fully_checked((), problem="Another full check is under way; wait for it to end."),
     "settings-new": in_settings(),
     "settings": in_settings(*STORED, folders=("/home/me/models", "/mnt/big/gguf"), shares_at_login=True),
     "settings-full": in_settings(

@@ -16,6 +16,7 @@ from packtrain.node.events import ActiveModel, Computer, Event
 from packtrain.planning.names import LOCAL
 from packtrain.planning.plan import Plan
 from packtrain.planning.values import CPU, Device
+from packtrain.protocol.checkup import Outcome
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Sharing
 from packtrain.sharing.store import StoreContents
@@ -47,6 +48,18 @@ class SettingsPage(Struct, frozen=True):
     problem: str = ""
 
 
+class FullCheck(Struct, frozen=True):
+    """What the open Diagnose dialog shows once the full check was asked for."""
+
+    outcomes: tuple[Outcome, ...] = ()
+    # None once it has ended.
+    progress: Progress | None = None
+    is_finished: bool = False
+    # Why it could not begin, or its report could not be saved.
+    problem: str = ""
+    saved_as: str = ""
+
+
 class State(Struct, frozen=True):
     # None until the node has opened.
     settings: Settings | None = None
@@ -63,6 +76,7 @@ class State(Struct, frozen=True):
     settings_page: SettingsPage | None = None
     # None while their dialog is closed, and empty while the checks run.
     findings: tuple[Finding, ...] | None = None
+    full_check: FullCheck | None = None
     # None while its dialog is closed.
     models_page: ModelsPage | None = None
     downloads: tuple[events.Download, ...] = ()

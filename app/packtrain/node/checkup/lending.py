@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from packtrain.errors import PacktrainError
@@ -21,10 +21,15 @@ from packtrain.storage.remembered import Remembered
 LENDER = "lender"
 
 
-def new_home(folder: Path) -> Home:
-    """It is also the home of every gate that this process starts from now on."""
+@contextlib.contextmanager
+def at_home(folder: Path) -> Iterator[Home]:
+    """Children that start meanwhile have that home folder too. They find their identity there."""
+    before = os.environ.get("PACKTRAIN_HOME", "")
     os.environ["PACKTRAIN_HOME"] = str(folder)
-    return Home.open()
+    try:
+        yield Home.open()
+    finally:
+        os.environ["PACKTRAIN_HOME"] = before
 
 
 @contextlib.asynccontextmanager
@@ -32,14 +37,14 @@ async def lender_of(device: Device, borrower: Node, measured: Inventory, folder:
     """Pairs the borrower with it. Its store is empty, so that every weight is really sent."""
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(asyncio.to_thread, shutil.rmtree, folder, ignore_errors=True)
-        home = new_home(folder)
-        with contextlib.closing(Database(home.database)) as database:
-            for each in (device, measured.cpu):
-                Remembered(database).put(speed_key(measured, each, None), each.profile)
-        lender = await stack.enter_async_context(Node(home, lambda event: None))
-        await lender.sharing.start(ShareOptions(LENDER, (device.name,), port=0, is_announced=False))
+        with at_home(folder) as home:
+            with contextlib.closing(Database(home.database)) as database:
+                for each in (device, measured.cpu):
+                    Remembered(database).put(speed_key(measured, each, None), each.profile)
+            lender = await stack.enter_async_context(Node(home, lambda event: None))
+            await lender.sharing.start(ShareOptions(LENDER, (device.name,), port=0, is_announced=False))
         await lender.sharing.open_pairing()
-        if not (sharing := lender.sharing.state):
+        if not (sharing := lender.sharing.state) or not sharing.pairing.code:
             raise PacktrainError("Sharing has stopped; try again.")
         computer = await borrower.pairings.add_address(f"{LOOPBACK}:{sharing.port}")
         stack.push_async_callback(

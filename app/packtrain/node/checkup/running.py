@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import psutil
-from filelock import FileLock, Timeout
+from filelock import AsyncFileLock, Timeout
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
@@ -19,6 +19,9 @@ from packtrain.protocol.checkup import Checkup, Outcome
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Acknowledged
 from packtrain.storage.home import Home
+
+# One that was cancelled may still be clearing up.
+LOCK_DEADLINE_S = 5.0
 
 
 async def check_fully(
@@ -32,7 +35,7 @@ async def check_fully(
     folder = home.root / "checkup"
     censor = Censor(private_names, [home.root])
     try:
-        with FileLock(home.root / "checkup.lock", blocking=False):
+        async with AsyncFileLock(home.root / "checkup.lock", timeout=LOCK_DEADLINE_S):
             # A power cut may have left one.
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
             folder.mkdir(exist_ok=True)

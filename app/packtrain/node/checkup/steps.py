@@ -18,7 +18,7 @@ from packtrain.models.generated import Shape, write_model
 from packtrain.network.addresses import LOOPBACK
 from packtrain.node.checkup.clearing import clear_away
 from packtrain.node.checkup.comparing import Comparison
-from packtrain.node.checkup.lending import LENDER, lender_of, new_home
+from packtrain.node.checkup.lending import LENDER, at_home, lender_of
 from packtrain.node.checkup.sizing import DENSE, WITH_EXPERTS, choose_shape, describe_shape
 from packtrain.node.checkup.trial import inspect, loaded, try_model
 from packtrain.node.doctor import gpu_findings
@@ -35,6 +35,7 @@ from packtrain.protocol.checkup import Checkup, Outcome
 from packtrain.protocol.engine import Inventory
 from packtrain.protocol.framing import Message, Progress
 from packtrain.protocol.gate import Acknowledged
+from packtrain.storage.home import Home
 from packtrain.units import format_size
 
 log = logging.getLogger(__name__)
@@ -52,8 +53,8 @@ def run_checkup(parent: Parent) -> None:
         loop, orphaned = asyncio.get_running_loop(), asyncio.Event()
         parent.watch(on_gone=lambda: loop.call_soon_threadsafe(orphaned.set))
 
-        async def check() -> None:
-            async with Node(new_home(folder / "borrower"), lambda event: None) as node:
+        async def check(home: Home) -> None:
+            async with Node(home, lambda event: None) as node:
                 node.change_settings(name="borrower")
                 await Steps(node, request, send).take_all()
             send(Acknowledged())
@@ -63,7 +64,8 @@ def run_checkup(parent: Parent) -> None:
             if not orphaned.is_set():
                 parent.send(message)
 
-        await first_of(check(), orphaned.wait())
+        with at_home(folder / "borrower") as home:
+            await first_of(check(home), orphaned.wait())
         await orphaned.wait()
 
     _keep_apart(folder)

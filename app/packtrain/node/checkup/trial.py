@@ -94,7 +94,8 @@ async def _gpu_memory(node: Node, model: ActiveModel, before: Device) -> Compari
         each.id: each.confirmed.total for each in model.placed if each.id.endswith(f"/{before.name}")
     }
     if before.sees_other_processes and not before.uses_ram:
-        taken = before.free_bytes - (await _as_it_is_now(before)).free_bytes
+        now = await _as_it_is_now(before)
+        taken = before.free_bytes + before.reserve_bytes - now.free_bytes - now.reserve_bytes
         return compare_gpu_memory(sum(confirmed.values()), taken, before.reserve_bytes * len(confirmed))
     own = f"{model.plan.layout.runs_on}/{before.name}"
     whose = (

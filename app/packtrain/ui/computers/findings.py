@@ -1,16 +1,26 @@
+from collections.abc import Sequence
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
+from packtrain.node.checkup.report import report_name
 from packtrain.node.doctor import Finding
 from packtrain.ui.actions.examining import ExamineActions
-from packtrain.ui.look.buttons import Button
+from packtrain.ui.look.buttons import Button, CopyButton
 from packtrain.ui.look.dialog import Dialog
+from packtrain.ui.look.fields import ask_where_to_save
 from packtrain.ui.look.icons import Picture
 from packtrain.ui.look.labels import Label, Line, Paragraph
 from packtrain.ui.look.layouts import SPACE, KeyedColumn, SnugScroller, column, row
 from packtrain.ui.look.progress import ProgressBar
-from packtrain.ui.state import State
+from packtrain.ui.state import FullCheck, State
 from packtrain.ui.wording import counted
+
+_OFFER = (
+    "The full check tries each of this computer's devices with a generated model, and compares its answers, "
+    "memory and speed with what was expected. It takes a few minutes, and needs no network."
+)
+_ABOUT_REPORT = "The report has these results and more figures. It holds no names, paths, addresses or chats."
 
 
 class FindingView(QWidget):
@@ -30,27 +40,68 @@ class FindingView(QWidget):
 
 
 class FindingsDialog(Dialog):
-    """Why a GPU or another computer cannot be used."""
+    """Why a GPU or another computer cannot be used. On request, it shows the full check instead."""
 
     def __init__(self, parent: QWidget, actions: ExamineActions) -> None:
-        super().__init__(parent, "Diagnose", 580, actions.close)
+        super().__init__(parent, "Diagnose", 620, actions.close)
+        self._actions = actions
         self.heading = Label(kind="heading")
         self.findings = KeyedColumn[Finding, FindingView](FindingView, spacing=12)
         self._progress = ProgressBar()
+        self.remark = Paragraph(kind="muted")
+        self.problem = Paragraph(kind="bad")
+        self.full = Button("Run the full check", actions.start_full_check, icon="gpu")
+        self.save = Button("Save the report…", self._ask_where_to_save, icon="download")
+        self.copy = CopyButton("Copy the report", actions.report)
         self.again = Button("Check again", actions.start)
+        self.stop = Button("Stop", actions.stop_full_check)
         self.dismiss = Button("Close", actions.close, kind="primary")
         listed = SnugScroller(column(self.findings, SPACE, spacing=0), least=0)
-        buttons = row(SPACE, self.again, self.dismiss)
-        self.setLayout(column(self.heading, self._progress, listed, buttons, spacing=16, margins=(24, 22)))
+        buttons = row(self.full, self.save, self.copy, SPACE, self.again, self.stop, self.dismiss)
+        parts = (self.heading, self._progress, listed, self.remark, self.problem, buttons)
+        self.setLayout(column(*parts, spacing=16, margins=(24, 22)))
 
     def show_state(self, state: State) -> None:
-        findings = state.findings or ()
-        faults = sum(not each.is_fine for each in findings)
-        verdict = f"Found {counted(faults, 'problem')}" if faults else "Everything is in order"
-        self.heading.setText(verdict if findings else "Checking the devices and the network…")
-        self._progress.show_work(state.findings == ())
-        self.again.setEnabled(bool(findings))
-        self.findings.arrange(sorted(findings, key=lambda each: each.is_fine))
+        check = state.full_check
+        findings = self._show_full_check(check) if check else self._show_quick_check(state.findings)
+        is_running = bool(check and check.progress)
+        has_report = bool(check and check.outcomes) and not is_running
+        self.problem.say(check.problem if check else "")
+        self.full.setVisible(not is_running and not has_report)
+        self.full.setEnabled(bool(check or findings))
+        self.save.setVisible(has_report)
+        self.copy.setVisible(has_report)
+        self.again.setVisible(not is_running)
+        self.again.setEnabled(bool(check or findings))
+        self.stop.setVisible(is_running)
+        self.dismiss.setVisible(not is_running)
+        # While more are coming, the newest is first, where it can be seen.
+        self.findings.arrange(
+            findings[::-1] if is_running else sorted(findings, key=lambda each: each.is_fine)
+        )
         for finding, view in self.findings.widgets.items():
             view.text.setText(state.reworded(finding.text))
         self.set_open(state.findings is not None)
+
+    def _show_quick_check(self, findings: Sequence[Finding] | None) -> Sequence[Finding]:
+        self.heading.setText(_verdict(findings) if findings else "Checking the devices and the network…")
+        self._progress.show_work(findings == ())
+        self.remark.say(_OFFER if findings else "")
+        return findings or ()
+
+    def _show_full_check(self, check: FullCheck) -> Sequence[Finding]:
+        findings = [Finding(each.subject, each.is_fine, each.text) for each in check.outcomes]
+        ended = _verdict(findings) if check.is_finished else "The full check was not finished"
+        self.heading.setText(f"{check.progress.step}…" if check.progress else ended)
+        self._progress.show_work(bool(check.progress), check.progress)
+        about_report = f"Saved as {check.saved_as}." if check.saved_as else _ABOUT_REPORT
+        self.remark.say(about_report if findings and not check.progress else "")
+        return findings
+
+    def _ask_where_to_save(self) -> None:
+        ask_where_to_save(self, "Save the report", report_name(), "Text", self._actions.save_report)
+
+
+def _verdict(findings: Sequence[Finding]) -> str:
+    faults = sum(not each.is_fine for each in findings)
+    return f"Found {counted(faults, 'problem')}" if faults else "Everything is in order"

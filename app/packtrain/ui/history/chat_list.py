@@ -1,16 +1,16 @@
 import datetime
 import re
 from functools import partial
-from pathlib import Path
 
 from PySide6.QtCore import QPoint, QSignalBlocker, Qt
 from PySide6.QtGui import QColor, QKeyEvent, QKeySequence, QMouseEvent, QResizeEvent
-from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem, QMenu
+from PySide6.QtWidgets import QListWidget, QListWidgetItem, QMenu
 
 from packtrain.chat.archive import ChatEntry
 from packtrain.chat.export import Format
 from packtrain.ui.actions.history import HistoryActions
 from packtrain.ui.look.buttons import Button
+from packtrain.ui.look.fields import ask_where_to_save
 from packtrain.ui.look.theme import current_theme
 from packtrain.ui.state import State
 
@@ -145,12 +145,10 @@ class ChatListView(QListWidget):
 
     def _export(self, entry: ChatEntry, format: Format) -> None:
         name = " ".join(re.findall(r"[\w-]+", entry.title))[:50] or "Chat"
-        chooser = QFileDialog(
-            self.window(), "Export the chat", str(Path.home()), f"{_FORMATS[format]} (*.{format})"
+        ask_where_to_save(
+            self.window(),
+            "Export the chat",
+            f"{name}.{format}",
+            _FORMATS[format],
+            lambda path: self._actions.export(entry, path, format),
         )
-        chooser.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        chooser.setDefaultSuffix(format)
-        chooser.selectFile(f"{name}.{format}")
-        chooser.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        chooser.fileSelected.connect(lambda path: self._actions.export(entry, Path(path), format))
-        chooser.open()

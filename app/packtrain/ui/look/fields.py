@@ -114,6 +114,18 @@ class SizeField(QWidget):
             self._on_enter(size)
 
 
+def ask_where_to_save(
+    parent: QWidget, title: str, name: str, kind: str, on_choose: Callable[[Path], object]
+) -> None:
+    """`kind` is what people call a file with the ending that `name` has."""
+    ending = name.rpartition(".")[2]
+    chooser = QFileDialog(parent, title, str(Path.home()), f"{kind} (*.{ending})")
+    chooser.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    chooser.setDefaultSuffix(ending)
+    chooser.selectFile(name)
+    _open_chooser(chooser, on_choose)
+
+
 def ask_for_path(
     parent: QWidget, title: str, start: Path, on_choose: Callable[[Path], object], file_types: str = ""
 ) -> None:
@@ -121,6 +133,10 @@ def ask_for_path(
     chooser = QFileDialog(parent, title, str(start), file_types)
     chooser.setFileMode(QFileDialog.FileMode.ExistingFile if file_types else QFileDialog.FileMode.Directory)
     chooser.setOption(QFileDialog.Option.ShowDirsOnly, not file_types)
+    _open_chooser(chooser, on_choose)
+
+
+def _open_chooser(chooser: QFileDialog, on_choose: Callable[[Path], object]) -> None:
     chooser.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     chooser.fileSelected.connect(lambda path: on_choose(Path(path)))
     chooser.open()
