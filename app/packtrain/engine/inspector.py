@@ -1,6 +1,6 @@
 """Tells the full check what only the process that holds a model can see."""
 
-from ctypes import byref, c_size_t
+from ctypes import byref
 from typing import TYPE_CHECKING
 
 from packtrain.engine import native
@@ -26,6 +26,6 @@ class Inspector:
 
 def _free_bytes(name: str) -> int:
     """The driver's own figure, with nothing kept back."""
-    free, total = c_size_t(), c_size_t()
-    native.device_memory(local_handle(name), byref(free), byref(total))
-    return free.value
+    found = native.DeviceProperties()
+    native.device_properties(local_handle(name), byref(found))
+    return int(found.free_bytes)

@@ -36,7 +36,7 @@ _PIECE_BYTES = 16 * MB
 _SAMPLE_BLOCKS = 1024
 # Every layer adds to a token's embedding. Divided by the root of their number, these let the layers make most
 # of the answer at any depth, while rounding errors stay small.
-_ADDED_SIZE = {"attn_output": 4.0, "ffn_down": 2.0, "ffn_down_exps": 1.5}
+_ADDED_SIZE = {"attn_output": 3.0, "ffn_down": 2.0, "ffn_down_exps": 2.0}
 # The last expert chosen then counts for little, so a near tie that a device decides otherwise does too.
 _ROUTER_SIZE = 2.0
 
