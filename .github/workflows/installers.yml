@@ -94,15 +94,22 @@ jobs:
           choco install --yes --no-progress nsis
           Add-Content $env:GITHUB_PATH "$env:VULKAN_SDK\Bin", "${env:ProgramFiles(x86)}\NSIS"
       - if: matrix.edition == 'cuda'
-        uses: Jimver/cuda-toolkit@v0.2.23
+        uses: Jimver/cuda-toolkit@v0.2.35
         with:
           cuda: 12.8.0
           method: network
-          sub-packages: '["nvcc", "cudart", "cublas", "cublas_dev", "thrust", "visual_studio_integration"]'
+          sub-packages: '["nvcc", "cudart", "cublas", "cublas_dev", "thrust"]'
       - name: Build
         env:
           WINDOWS_SIGN_COMMAND: ${{ secrets.WINDOWS_SIGN_COMMAND }}
-        run: python run package --edition ${{ matrix.edition }}
+          # For the shader compiler, which is a CMake project of its own. The runner has MinGW on PATH too.
+          CC: cl
+          CXX: cl
+        # In a developer prompt the recipe uses Ninja, which compiles CUDA on every core.
+        shell: cmd
+        run: |
+          call "%ProgramFiles%\Microsoft Visual Studio\2022\Enterprise\VC\Auxiliary\Build\vcvars64.bat" || exit /b 1
+          python run package --edition ${{ matrix.edition }}
       - name: Install and try it
         shell: pwsh
         run: |

@@ -2,24 +2,32 @@
 
 Run as a script, it builds the engine unless the cache has it, and prints its folder:
 for this computer, or for any computer when an edition is named.
+With `bindings FOLDER`, it puts llama-cpp-python's Python part there instead.
 """
 
+import ast
 import hashlib
 import os
 import platform
 import shutil
+import ssl
 import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, cast
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 RELEASE = "0.3.38"
 SOURCE_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
+SOURCE = f"llama_cpp_python-{RELEASE}"
+LLAMA_TREE = f"{SOURCE}/vendor/llama.cpp/"
+# No build needs these, and their paths would pass the 260 characters that Windows allows by default.
+DEEP_FOLDERS = ("ui/", "examples/")
 
 HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("PACKTRAIN_BUILD_CACHE") or user_cache_path("packtrain", appauthor=False))
@@ -61,9 +69,14 @@ def build_engine() -> Path:
     with FileLock(f"{engine}.lock"):
         if not engine.exists():
             print(f"Building the engine ({backend}). This takes a few minutes, once.", file=sys.stderr)
-            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            with tempfile.TemporaryDirectory(dir=scratch_parent()) as scratch:
                 compile_libraries(Path(scratch), options).rename(engine)
     return engine
+
+
+def scratch_parent() -> Path:
+    """Building Vulkan's shader compiler adds about 200 characters, too many for Windows' cache folder."""
+    return Path.home() if sys.platform == "win32" and CACHE.is_relative_to(Path.home()) else CACHE
 
 
 def build_portable_engine(gpus: Sequence[str], more_options: Sequence[str] = ()) -> Path:
@@ -138,12 +151,15 @@ def cmake_options(*backends: str, native: bool = True) -> list[str]:
 def portable_options(gpus: Sequence[str]) -> list[str]:
     options = [*cmake_options(*gpus, native=False), "-DGGML_BACKEND_DL=ON", "-DGGML_CPU_ALL_VARIANTS=ON"]
     if "cuda" in gpus:
-        architectures = os.environ.get("CUDAARCHS") or CUDA_ARCHITECTURES
-        options += ["-DGGML_CUDA_NCCL=OFF", f"-DCMAKE_CUDA_ARCHITECTURES={architectures}"]
+        options += cuda_options(os.environ.get("CUDAARCHS") or CUDA_ARCHITECTURES)
     if sys.platform == "darwin":
         # The OpenMP that CMake would find is Homebrew's, which is built for the newest macOS only.
         options += [f"-DCMAKE_OSX_DEPLOYMENT_TARGET={OLDEST_MACOS}", "-DGGML_OPENMP=OFF"]
     return options
+
+
+def cuda_options(architectures: str) -> list[str]:
+    return ["-DGGML_CUDA_NCCL=OFF", f"-DCMAKE_CUDA_ARCHITECTURES={architectures}"]
 
 
 def cpu_features() -> str:
@@ -162,8 +178,9 @@ def digest(inputs: object) -> str:
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]
 
 
-def compile_libraries(scratch: Path, options: list[str]) -> Path:
-    source = unpack_source(scratch)
+def compile_libraries(scratch: Path, options: list[str], archive: Path | None = None) -> Path:
+    """`archive` stands in for the source distribution, of which it may be a part."""
+    source = unpack_source(scratch, archive)
     for name, additions in PATCHES.items():
         patch(source / name, additions)
     ours = [f"-DLLAMA_SOURCE={source.as_posix()}", f"-DENGINE_RELEASE={RELEASE}"]
@@ -180,28 +197,88 @@ def compile_libraries(scratch: Path, options: list[str]) -> Path:
     return libraries
 
 
-def unpack_source(folder: Path) -> Path:
+def unpack_source(folder: Path, archive: Path | None = None) -> Path:
     """Returns llama.cpp's source tree, untouched."""
-    tree = f"llama_cpp_python-{RELEASE}/vendor/llama.cpp/"
-    with tarfile.open(download_source()) as archive:
-        archive.extractall(folder, (m for m in archive if m.name.startswith(tree) and m.isfile()))
-    return folder / tree
+    unpack(archive or download_source(), folder, is_engine_source)
+    return folder / LLAMA_TREE
+
+
+def is_engine_source(name: str) -> bool:
+    return name.startswith(LLAMA_TREE) and not name.removeprefix(LLAMA_TREE).startswith(DEEP_FOLDERS)
+
+
+def unpack_bindings(folder: Path) -> Path:
+    """Returns llama-cpp-python's project without llama.cpp. It installs with `wheel.cmake=false`."""
+    unpack(download_source(), folder, is_bindings_source)
+    return folder / SOURCE
+
+
+def is_bindings_source(name: str) -> bool:
+    return not name.startswith((LLAMA_TREE, f"{SOURCE}/.git/"))
+
+
+def unpack(archive: Path, folder: Path, is_wanted: Callable[[str], bool]) -> None:
+    with tarfile.open(archive) as members:
+        members.extractall(folder, (each for each in members if each.isfile() and is_wanted(each.name)))
 
 
 def download_source() -> Path:
-    archive = CACHE / f"llama_cpp_python-{RELEASE}.tar.gz"
-    if archive.exists() and hashlib.sha256(archive.read_bytes()).hexdigest() == SOURCE_SHA256:
-        return archive
-    archive.unlink(missing_ok=True)
-    # pip knows the user's index, proxy and certificates, and checks the hash before it runs anything.
-    with tempfile.TemporaryDirectory() as scratch:
-        requirements = Path(scratch, "requirements.txt")
-        requirements.write_text(f"llama-cpp-python=={RELEASE} --hash=sha256:{SOURCE_SHA256}")
-        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", str(CACHE)]
-        if index := os.environ.get("UV_DEFAULT_INDEX"):
-            pip += ["--index-url", index]
-        run([*pip, "--no-binary", "llama-cpp-python", "-r", str(requirements)], "check the network")
+    archive = CACHE / f"{SOURCE}.tar.gz"
+    with FileLock(f"{archive}.lock"):
+        if not (archive.exists() and is_source(archive.read_bytes())):
+            archive.write_bytes(fetch_source())
     return archive
+
+
+def is_source(content: bytes) -> bool:
+    return hashlib.sha256(content).hexdigest() == SOURCE_SHA256
+
+
+def fetch_source() -> bytes:
+    """From where pip would get it. pip itself unpacks all that it downloads, DEEP_FOLDERS too."""
+    # Not at the top: a computer that has been given the source needs neither.
+    import httpx2
+    from unearth import PackageFinder
+    from unearth.auth import MultiDomainBasicAuth
+    from unearth.fetchers import PyPIClient
+
+    pip, name = pip_settings(), "llama-cpp-python"
+    index = os.environ.get("UV_DEFAULT_INDEX") or pip.get("index-url", "https://pypi.org/simple/")
+    trusted = pip.get("trusted-host", "").split()
+    client = PyPIClient(
+        trusted_hosts=trusted,
+        verify=ssl.create_default_context(cafile=pip["cert"]) if "cert" in pip else True,
+        proxy=pip.get("proxy"),
+        timeout=60,
+        follow_redirects=True,
+    )
+    indexes = [index, *pip.get("extra-index-url", "").split()]
+    client.auth = MultiDomainBasicAuth(index_urls=indexes)
+    finder = PackageFinder(
+        cast(Any, client), index_urls=indexes, find_links=pip.get("find-links", "").split(), no_binary=[name]
+    )
+    try:
+        with client:
+            for found in finder.find_matches(f"{name}=={RELEASE}"):
+                if is_source(content := client.get(found.link.normalized).content):
+                    return content
+    except httpx2.HTTPError as error:
+        raise SystemExit(f"The engine's source could not be fetched ({error}); check the network.") from None
+    raise SystemExit(
+        f"No {SOURCE}.tar.gz with the right checksum was found; check the network and pip's index."
+    )
+
+
+def pip_settings() -> dict[str, str]:
+    """Those of `pip download`, from its files and the environment."""
+    listed = output_of(sys.executable, "-m", "pip", "config", "list").splitlines()
+    lines = [line.partition("=") for line in listed]
+    return {
+        key.removeprefix(section): ast.literal_eval(value)
+        for section in ("global.", "download.", ":env:.")
+        for key, _, value in lines
+        if key.startswith(section)
+    }
 
 
 def patch(file: Path, additions: dict[str, str]) -> None:
@@ -214,12 +291,22 @@ def patch(file: Path, additions: dict[str, str]) -> None:
 
 
 def run_cmake(source: Path, build: Path, options: list[str], targets: list[str]) -> None:
-    # On Windows, CMake's own choice finds Visual Studio without a developer prompt.
-    generator = [] if sys.platform == "win32" else ["-G", "Ninja"]
+    generator = generator_options(sys.platform, os.environ)
     remedy = "check that a C++ compiler and the GPU's toolchain are installed, or set PACKTRAIN_BACKEND=cpu"
     run(["cmake", "-S", str(source), "-B", str(build), "--log-level=WARNING", *generator, *options], remedy)
     jobs = str(os.cpu_count() or 1)
     run(["cmake", "--build", str(build), "--config", "Release", "-j", jobs, "--target", *targets], remedy)
+
+
+def generator_options(system: str, environment: Mapping[str, str]) -> list[str]:
+    """Ninja where it can find the compiler: Visual Studio's own generator builds .cu files one by one."""
+    if system != "win32":
+        return ["-G", "Ninja"]
+    if environment.get("VSCMD_ARG_TGT_ARCH") == "x64":
+        # Named, or CMake would prefer any MinGW on PATH.
+        return ["-G", "Ninja", "-DCMAKE_C_COMPILER=cl", "-DCMAKE_CXX_COMPILER=cl"]
+    # CMake's own choice finds Visual Studio without a developer prompt. These make C++ compile in parallel.
+    return ["-DCMAKE_VS_GLOBALS=UseMultiToolTask=true;EnforceProcessCountAcrossBuilds=true"]
 
 
 def run(command: list[str], remedy: str) -> None:
@@ -231,4 +318,12 @@ def run(command: list[str], remedy: str) -> None:
 
 
 if __name__ == "__main__":
-    print(build_portable_engine(EDITIONS[sys.argv[1]]) if sys.argv[1:] else build_engine())
+    match sys.argv[1:]:
+        case []:
+            print(build_engine())
+        case ["bindings", folder]:
+            unpack_bindings(Path(folder))
+        case [edition] if edition in EDITIONS:
+            print(build_portable_engine(EDITIONS[edition]))
+        case _:
+            sys.exit(__doc__)

@@ -1,14 +1,12 @@
 """llama.cpp's own programs, from the engine's source without our changes, built once."""
 
 import functools
-import runpy
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 from filelock import FileLock
 
-recipe = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "packaging/engine/recipe.py")))
+from tests.support.engine_recipe import recipe
 
 TOOLS = ["llama-server", "ggml-rpc-server", "llama-bench", "llama-quantize", "llama-gguf-split"]
 OPTIONS = [
@@ -33,6 +31,8 @@ def _built():
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=recipe.CACHE) as scratch:
                 build = Path(scratch, "build")
-                recipe.run_cmake(recipe.unpack_source(Path(scratch)), build, OPTIONS, TOOLS)
+                # All of it: llama-server needs the chat app that the recipe leaves out.
+                recipe.unpack(recipe.download_source(), Path(scratch), lambda name: True)
+                recipe.run_cmake(Path(scratch, recipe.LLAMA_TREE), build, OPTIONS, TOOLS)
                 (build / "bin").rename(folder)
     return folder
