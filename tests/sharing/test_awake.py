@@ -1,10 +1,13 @@
-"""A real gate on a private message bus, where the test plays the desktop's power manager."""
+"""Real gates and commands on a private message bus, where the test plays the desktop's power manager."""
 
 import shutil
 import subprocess
 
 import pytest
 
+from packtrain.node.events import LoadProgress, Text
+from packtrain.processes import awake
+from tests.support.nodes import greedy, load
 from tests.support.random_models import write_random_model
 
 pytestmark = pytest.mark.skipif(not shutil.which("dbus-daemon"), reason="needs D-Bus")
@@ -44,7 +47,10 @@ def test_a_computer_stays_awake_only_while_it_is_lent_even_if_the_power_manager_
 ):
     from jeepney import new_error, new_method_return
 
-    laptop, model = computer("laptop"), write_random_model(tmp_path / "mule.gguf")
+    laptop, model = (
+        computer("laptop", environment={"DBUS_SESSION_BUS_ADDRESS": "unix:path=/no/bus"}),
+        write_random_model(tmp_path / "mule.gguf"),
+    )
     computer("desk").lend_to(laptop)
     for cookie in (7, 8):
         chat = laptop.start("chat", model, "--split", "desk=1", "--run-on", "local")
@@ -55,3 +61,23 @@ def test_a_computer_stays_awake_only_while_it_is_lent_even_if_the_power_manager_
         name, call = next_call(bus)
         assert (name, call.body) == ("UnInhibit", (cookie,))
         bus.send(new_error(call, "org.freedesktop.DBus.Error.Failed"))
+
+
+def test_a_computer_stays_awake_during_its_own_download(bus, computer, hub):
+    from jeepney import new_method_return
+
+    hub.stall_at = hub.mule.stat().st_size - 100
+    getting = computer("laptop").start("models", "get", "ada/Mule-GGUF")
+    name, call = next_call(bus)
+    assert name == "Inhibit"
+    bus.send(new_method_return(call, "u", (7,)))
+    hub.released.set()
+    assert getting.finish() == 0
+
+
+async def test_a_load_and_a_reply_ask_to_stay_awake_and_an_idle_model_does_not(node, tmp_path):
+    asking = set()
+    node.on_event = lambda event: awake._jobs and asking.add(type(event))
+    await load(node, write_random_model(tmp_path / "mule.gguf"))
+    await node.chat.send("Hello", greedy(2))
+    assert asking >= {LoadProgress, Text} and not awake._jobs

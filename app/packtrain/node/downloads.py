@@ -17,6 +17,7 @@ from packtrain.network.links import connect, keep_pinging, lost_link
 from packtrain.node.events import Download, DownloadsChanged, Emit
 from packtrain.node.pool import Pool
 from packtrain.planning.names import LOCAL, clean_model_name
+from packtrain.processes.awake import staying_awake
 from packtrain.processes.runner import receive_after_progress
 from packtrain.processes.tasks import Background, cancel, first_of
 from packtrain.protocol.hosting import Downloaded, DownloadModel
@@ -58,8 +59,12 @@ class Downloads:
 
     async def get(self, variant: Variant, holder: str, on_progress: OnProgress) -> str:
         """Returns what to load."""
-        if holder == LOCAL:
-            return await download(self._home, self._library, variant, on_progress)
+        with staying_awake():
+            if holder == LOCAL:
+                return await download(self._home, self._library, variant, on_progress)
+            return await self._get_there(variant, holder, on_progress)
+
+    async def _get_there(self, variant: Variant, holder: str, on_progress: OnProgress) -> str:
         lender = self._pool.lender(holder)
         await self._pool.find(lender)
         contact = lender.contact

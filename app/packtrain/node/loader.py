@@ -28,6 +28,7 @@ from packtrain.planning.plan import Placement, Plan
 from packtrain.planning.split import node_named_in
 from packtrain.planning.values import Site
 from packtrain.planning.wishes import spelled_out
+from packtrain.processes.awake import staying_awake
 from packtrain.processes.runner import RunnerLink, Stream, UnloadedError, loaded_runner
 from packtrain.processes.tasks import cancel, first_of
 from packtrain.protocol.framing import Progress
@@ -155,7 +156,8 @@ class Loader:
             started, model = time.perf_counter(), outlook.model
             self._report(Progress("Starting the engine", 0))
             start = self._start_here if plan.layout.runs_on == LOCAL else self._start_there
-            stream, loaded = await start(model, plan, resources)
+            with staying_awake():
+                stream, loaded = await start(model, plan, resources)
             seconds = time.perf_counter() - started
             active = ActiveModel(
                 model.header,

@@ -14,6 +14,7 @@ from packtrain.models.starter import STARTER, get_starter
 from packtrain.node.lender import Lender
 from packtrain.node.pool import Pool
 from packtrain.planning.names import LOCAL, clean_model_name, same_name
+from packtrain.processes.awake import staying_awake
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.hosting import DescribeModel, ListModels, Models
@@ -92,7 +93,8 @@ class ModelFinder:
     async def open(self, name: str, preferred_holder: str | None = None) -> Model:
         """`starter` is downloaded if need be."""
         if same_name(name, STARTER):
-            return await self.library.open(await get_starter(self._home, self._on_progress))
+            with staying_awake():
+                return await self.library.open(await get_starter(self._home, self._on_progress))
         path, (holder, _, rest) = parse_path(name), name.strip().partition("/")
         if path.exists():
             return await self.library.open(path)

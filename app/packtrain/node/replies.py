@@ -11,6 +11,7 @@ from packtrain.errors import PacktrainError
 from packtrain.node.loader import Loader
 from packtrain.node.recovery import Recovery
 from packtrain.node.turns import Turns
+from packtrain.processes.awake import staying_awake
 from packtrain.processes.runner import UnloadedError
 from packtrain.processes.tasks import first_of
 from packtrain.protocol.framing import Progress
@@ -79,7 +80,8 @@ class Replies:
                     earlier=earlier,
                 )
                 try:
-                    done = await held.runner.generate(rest, note_and_take, stop)
+                    with staying_awake():
+                        done = await held.runner.generate(rest, note_and_take, stop)
                     loader.experience.learn_from_reply(held.model, held.site, done)
                     return whole(done)
                 except RejectedError:

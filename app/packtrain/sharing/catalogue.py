@@ -11,6 +11,7 @@ from packtrain.models.library import Model
 from packtrain.models.repositories import Reference, is_repository, variant_named
 from packtrain.network.supply import Supplier
 from packtrain.planning.values import LinkProfile
+from packtrain.processes.awake import staying_awake
 from packtrain.processes.channel import Channel, SocketChannel
 from packtrain.processes.tasks import first_of
 from packtrain.protocol.content import Manifest
@@ -73,7 +74,8 @@ async def serve_download(estate: Estate, channel: Channel, request: DownloadMode
         while True:
             await channel.receive(Failure)
 
-    channel.send(Downloaded(await first_of(get(), borrower_gone())))
+    with staying_awake() if settings.stay_awake else contextlib.nullcontext():
+        channel.send(Downloaded(await first_of(get(), borrower_gone())))
 
 
 async def survey(estate: Estate, request: Survey, running: tuple[Running, ...]) -> SurveyReport:

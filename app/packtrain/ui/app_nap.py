@@ -6,12 +6,19 @@ from typing import Any
 
 from packtrain.ui.state import State
 
-# NSActivityUserInitiatedAllowingIdleSystemSleep. Whether the computer may sleep is the gate's business.
+# NSActivityUserInitiatedAllowingIdleSystemSleep. Whether the computer may sleep is decided elsewhere.
 _ACTIVITY = 0x00EFFFFF
 
 
+def is_working(state: State) -> bool:
+    """Whether this computer shares, serves the HTTP API, downloads, loads or replies."""
+    is_loading = state.reloading or (state.load_draft and state.load_draft.activity)
+    is_downloading = any(each.step for each in state.downloads)
+    return bool(state.sharing or state.api_url or is_downloading or is_loading or state.is_chat_busy)
+
+
 class AppNap:
-    """Off while this computer shares or serves the HTTP API, or a reply is on its way."""
+    """Off while `is_working` holds."""
 
     def __init__(self) -> None:
         # Foundation brings the Objective-C runtime's functions with it.
@@ -19,8 +26,7 @@ class AppNap:
         self._activity: c_void_p | None = None
 
     def show_state(self, state: State) -> None:
-        is_working = state.sharing is not None or state.is_chat_busy or bool(state.api_url)
-        if is_working == (self._activity is not None):
+        if is_working(state) == (self._activity is not None):
             return
         process = self._send(self._call("objc_getClass", c_char_p(b"NSProcessInfo")), b"processInfo")
         if self._activity is None:
