@@ -42,7 +42,13 @@ def test_other_text_is_refused(text):
 
 def test_only_whole_models_with_safe_names_are_offered():
     unsafe = ("../up.gguf", "/root.gguf", "a\\b.gguf", "C:x.gguf", "con.gguf", "a\n.gguf", "..gguf")
-    others = ("mmproj-F16.gguf", "MTP/mtp-m-Q8_0.gguf", "half-00001-of-00002.gguf", "weights.bin")
+    others = (
+        "mmproj-F16.gguf",
+        "MTP/mtp-m-Q8_0.gguf",
+        "dspark-m-Q8_0.gguf",
+        "half-00001-of-00002.gguf",
+        "weights.bin",
+    )
     parts = ("Q8/m-Q8_0-00002-of-00002.gguf", "Q8/m-Q8_0-00001-of-00002.gguf")
     [only] = found = variants(dict.fromkeys((*unsafe, *others, *parts), 5))
     assert (only.name, only.quantisation, only.size_bytes) == ("m-Q8_0", "Q8_0", 10)

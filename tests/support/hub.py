@@ -29,6 +29,8 @@ class LocalHub:
         self.requests = []
         self.honours_ranges = True
         self.damages = False
+        # The next requests for files get these, each a status and headers. None drops the connection.
+        self.mishaps = []
         # One transfer stops at this offset: it hangs until `released`, then drops the connection.
         self.stall_at = None
         self.released = threading.Event()
@@ -71,6 +73,9 @@ class _Handler(BaseHTTPRequestHandler):
         elif found[1] == "api/models/":
             siblings = [_sibling(*each, "blobs" in query) for each in hub.repositories[found[2]].items()]
             self._json({"id": found[2], "sha": COMMIT, "siblings": [{"rfilename": "README.md"}, *siblings]})
+        elif hub.mishaps:
+            if mishap := hub.mishaps.pop(0):
+                self._start(*mishap)
         elif found[1] == "bytes/":
             with contextlib.suppress(ConnectionError):
                 self._send_file(hub, hub.repositories[found[2]][found[3]])

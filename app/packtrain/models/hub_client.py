@@ -2,28 +2,45 @@
 
 import contextlib
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 import msgspec
 from huggingface_hub import get_session
 from huggingface_hub.errors import OfflineModeIsEnabled
+from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 
 from packtrain import __version__
 from packtrain.errors import PacktrainError
 from packtrain.models.hub import Hit
 from packtrain.models.repositories import HubFile, Reference, Variant, endpoint, is_repository, variants_among
 from packtrain.planning.values import Size
+from packtrain.units import GB
 
 T = TypeVar("T")
 
 TIMEOUT_S = 30
 MOST_HITS = 40
+# The hub's servers refuse to send hundreds of gigabytes in one answer.
+RANGE_BYTES = 8 * GB
 
 
 class InterruptedTransferError(PacktrainError):
     """Trying again may help."""
+
+
+class RateLimitedError(InterruptedTransferError):
+    def __init__(self, headers: Mapping[str, str]) -> None:
+        limit, retry_after = parse_ratelimit_headers(headers), headers.get("Retry-After", "")
+        # 0 if the hub does not say.
+        self.wait_s = int(retry_after) if re.fullmatch("[0-9]{1,9}", retry_after) else 0
+        if limit and not limit.remaining:
+            self.wait_s = max(self.wait_s, limit.reset_in_seconds)
+        when = f"in {self.wait_s} s" if self.wait_s else "later"
+        super().__init__(
+            f"The hub has had too many requests from here; try again {when}. It allows more with a token."
+        )
 
 
 class _Stored(msgspec.Struct):
@@ -64,14 +81,18 @@ class HubClient:
     def read(self, variant: Variant, file: HubFile, start: int, end: int) -> Generator[bytes, None, None]:
         """The bytes from `start` up to `end`, also from a server that ignores ranges."""
         path = f"{variant.repository}/resolve/{quote(variant.revision, safe='')}/{quote(file.name)}"
-        headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-        with self._get(path, variant.repository, headers) as response:
-            position = start if response.status_code == 206 else 0
-            for piece in response.iter_bytes():
-                yield piece[max(0, start - position) : end - position]
-                if (position := position + len(piece)) >= end:
-                    return
-        raise InterruptedTransferError(f"The hub sent only part of {file.name}; try again to resume.")
+        while start < end:
+            stop = min(end, start + RANGE_BYTES)
+            headers = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+            with self._get(path, variant.repository, headers) as response:
+                position, stop = (start, stop) if response.status_code == 206 else (0, end)
+                for piece in response.iter_bytes():
+                    yield piece[max(0, start - position) : stop - position]
+                    if (position := position + len(piece)) >= stop:
+                        break
+            if position < stop:
+                raise InterruptedTransferError(f"The hub sent only part of {file.name}; try again to resume.")
+            start = stop
 
     def _decoded(self, path: str, subject: str, kind: type[T]) -> T:
         with self._get(path, subject, {}) as response:
@@ -92,6 +113,8 @@ class HubClient:
             with get_session().stream(
                 "GET", f"{endpoint()}/{path}", headers=headers, timeout=TIMEOUT_S, follow_redirects=True
             ) as response:
+                if response.status_code == 429:
+                    raise RateLimitedError(response.headers)
                 if response.status_code not in (200, 206):
                     raise self._refusal(subject, response.status_code, response.headers.get("X-Error-Code"))
                 yield response
@@ -112,5 +135,5 @@ class HubClient:
         if status in (401, 404):
             remedy = "and your token" if self._token else "or add a token if it is private"
             return PacktrainError(f"{subject} was not found on the hub; check the name, {remedy}.")
-        kind = InterruptedTransferError if status == 429 or status >= 500 else PacktrainError
+        kind = InterruptedTransferError if status >= 500 else PacktrainError
         return kind(f"{subject} was refused by the hub (HTTP {status}); try again later.")

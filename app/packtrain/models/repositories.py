@@ -19,7 +19,9 @@ _SEGMENT = r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)(?:[./]|\Z))\w(?:[\w.+-]{0,148}\
 _REPOSITORY = re.compile(rf"{_SEGMENT}/{_SEGMENT}", re.ASCII)
 _FILE = re.compile(rf"(?:{_SEGMENT}/){{0,4}}{_SEGMENT}", re.ASCII)
 # Projectors, calibration data and draft heads. The header of the file that is chosen has the last word.
-_COMPANION = re.compile(r"mmproj|(?:^|/)(?:imatrix|mtp-|eagle3-|dflash-)|imatrix\.gguf$", re.IGNORECASE)
+_COMPANION = re.compile(
+    r"mmproj|(?:^|/)(?:imatrix|mtp-|eagle3-|dflash-|dspark-)|imatrix\.gguf$", re.IGNORECASE
+)
 
 
 class HubFile(Struct, frozen=True):
