@@ -18,7 +18,12 @@ from packtrain.protocol.framing import Failure, M
 
 if sys.platform == "win32":
     import _winapi
+    import ctypes
     import msvcrt
+
+# For SetProcessInformation: ProcessPowerThrottling, then the state's version, what it controls (the speed of
+# execution), and its setting (off).
+_POWER_THROTTLING, _NEVER_THROTTLED = 4, (1, 1, 0)
 
 
 def exit_now(code: int = 0) -> NoReturn:
@@ -73,12 +78,22 @@ class Parent(BlockingChannel):
             exit_now()
 
 
+def keep_full_speed() -> None:
+    """Windows 11 would move a process that has no window in front to the efficiency cores."""
+    if sys.platform == "win32":
+        process = ctypes.c_void_p(_winapi.GetCurrentProcess())
+        state = (ctypes.c_uint32 * 3)(*_NEVER_THROTTLED)
+        # A Windows that does not know the setting refuses it, and does not throttle either.
+        ctypes.windll.kernel32.SetProcessInformation(process, _POWER_THROTTLING, state, ctypes.sizeof(state))
+
+
 @contextlib.contextmanager
 def serve_parent() -> Iterator[Parent]:
     """Wraps a child's whole life."""
     if sys.platform == "win32":
         # Otherwise a crash, or a driver's missing DLL, waits behind a dialog while the parent hears nothing.
         msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
+    keep_full_speed()
     parent = Parent()
     if isinstance(sys.stderr, io.TextIOWrapper):
         # The parent reads it as UTF-8, whatever the system's code page.
