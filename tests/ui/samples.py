@@ -9,6 +9,7 @@ from packtrain.chat.archive import ChatEntry
 from packtrain.chat.attachments import Attachment
 from packtrain.chat.conversation import Conversation, Editing, Exchange
 from packtrain.models.library import Model
+from packtrain.network import privacy
 from packtrain.network.plain import UNENCRYPTED, ServerBusyError
 from packtrain.node.doctor import Finding
 from packtrain.node.events import ActiveModel, Computer, Waiting
@@ -223,6 +224,7 @@ SCREENS = {
     "first": FIRST,
     **model_screens(FIRST, POOL),
     "first-no-gpu": replace(FIRST, local_devices=(CPU,), computers=(STUDIO,)),
+    "first-denied": replace(FIRST, obstacle=privacy.DENIED),
     "fault": replace(
         POOL, problem="Something unexpected went wrong (KeyError: 'x'); the log has the details."
     ),

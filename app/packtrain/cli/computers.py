@@ -4,6 +4,7 @@ import click
 
 from packtrain.cli.options import RPC, TEXT
 from packtrain.cli.running import Run, on_node
+from packtrain.network.firewall import find_obstacle
 from packtrain.network.pairing import parse_code
 from packtrain.node.gpu_advice import gpu_advice
 from packtrain.planning.names import is_server
@@ -97,6 +98,8 @@ async def devices(run: Run, servers: tuple[str, ...]) -> None:
     if advice := gpu_advice(here):
         output.say(advice)
     await pool.neighbours.listen_until(lambda: False)
+    if not pool.neighbours.names():
+        output.obstacle(await find_obstacle(pool.neighbours.own_hosts))
     for computer in pool.computers(servers):
         addresses = [str(address) for address in computer.addresses]
         output.event(

@@ -66,6 +66,12 @@ class Output:
             table.add_row(*(Text(printable(cell)) for cell in row))
         Console().print(table)
 
+    def obstacle(self, sentence: str) -> None:
+        """What keeps this computer from the others, if anything does."""
+        if sentence:
+            self.event("obstacle", message=sentence)
+            self.say(sentence)
+
     def progress(self, progress: Progress) -> None:
         if self.as_json:
             return

@@ -10,6 +10,7 @@ from packtrain.cli.options import SIZE, TEXT, THREADS
 from packtrain.cli.output import Output
 from packtrain.cli.running import Run, on_node
 from packtrain.errors import PacktrainError
+from packtrain.network.firewall import find_obstacle
 from packtrain.network.pairing import TRUST_NOTE
 from packtrain.node.events import Event, SharingChanged
 from packtrain.planning.names import clean_name
@@ -86,6 +87,7 @@ async def share(
     _show(run.output, shown, None)
     # Being told to stop is how this command is meant to end.
     with contextlib.suppress(asyncio.CancelledError):
+        run.output.obstacle(await find_obstacle(shown.hosts))
         while not already or (pair and shown.pairing.code):
             change = await changes.get()
             if change.problem:

@@ -11,6 +11,7 @@ import unicodedata
 import psutil
 
 from packtrain.errors import PacktrainError
+from packtrain.network import privacy
 from packtrain.protocol.gate import DEFAULT_PORT, Address
 
 LOOPBACK, EVERYWHERE = "127.0.0.1", "0.0.0.0"
@@ -69,8 +70,10 @@ async def current_hosts() -> list[str]:
 
 
 def blame_for_no_network(name: str) -> str:
-    """A sentence if this computer's own link is down. Loopback is a network only where it was chosen."""
+    """A sentence if this computer's own link is down or forbidden. Loopback counts only if it was chosen."""
     hosts = _hosts_now()
+    if privacy.is_denied(hosts):
+        return f"{name} cannot be reached because {privacy.DENIED}"
     if hosts and (hosts != [LOOPBACK] or _chosen_interfaces()):
         return ""
     return f"{name} cannot be reached because this computer has no network; check its Wi-Fi or cable."

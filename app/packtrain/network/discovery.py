@@ -22,6 +22,10 @@ PLAIN_SERVICE = "_llama-rpc._tcp.local."
 RESOLVE_DEADLINE_MS = 3000
 MAX_ADDRESSES = 8
 MAX_RESOLVING = 256
+# zeroconf's own questions end after 14 s, which may be before the user has let this program onto the network.
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 20.0, 60.0
+# A new browser has asked its first question by then.
+ASKING_S = 0.5
 
 
 def parse_announcement(info: ServiceInfo) -> Announcement | None:
@@ -111,13 +115,22 @@ async def browsing(
         elif len(resolving) < MAX_RESOLVING:
             resolving[name] = background.start(resolve(service_type, name))
 
-    # Answers are asked for by multicast: a unicast one reaches only one of the programs on the mDNS port.
-    async with (
-        AsyncZeroconf(interfaces=hosts, ip_version=IPVersion.V4Only) as mdns,
-        AsyncServiceBrowser(
-            mdns.zeroconf, [SERVICE, PLAIN_SERVICE], [changed], question_type=DNSQuestionType.QM
-        ),
-    ):
+    def browser(handler: Callable[..., None]) -> AsyncServiceBrowser:
+        # Answers are asked for by multicast: a unicast one reaches only one of the programs on the mDNS port.
+        services = [SERVICE, PLAIN_SERVICE]
+        return AsyncServiceBrowser(mdns.zeroconf, services, [handler], question_type=DNSQuestionType.QM)
+
+    async def keep_asking() -> None:
+        """The lasting browser hears the answers. Those who are known already stay silent."""
+        pause_s = FIRST_PAUSE_S
+        while True:
+            await asyncio.sleep(pause_s)
+            async with browser(lambda **_: None):
+                await asyncio.sleep(ASKING_S)
+            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
+    async with AsyncZeroconf(interfaces=hosts, ip_version=IPVersion.V4Only) as mdns, browser(changed):
+        background.start(keep_asking())
         try:
             yield
         finally:

@@ -5,7 +5,9 @@ import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from packtrain.network import privacy
 
 DEADLINE_S = 20.0
 
@@ -16,6 +18,21 @@ if ((Get-NetFirewallProfile -Name Public -PolicyStore ActiveStore).Enabled -eq '
         (Get-NetIPAddress -InterfaceIndex $_.InterfaceIndex -AddressFamily IPv4).IPAddress
     }
 }"""
+
+
+async def find_obstacle(hosts: Sequence[str]) -> str:
+    """A sentence if this computer's own system keeps it from finding others, or from being found."""
+    if privacy.is_denied(list(hosts)):
+        return privacy.DENIED
+    public = await public_hosts(hosts)
+    return on_public_network(public[0]) if public else ""
+
+
+def on_public_network(host: str) -> str:
+    return (
+        f"Windows has marked the network at {host} as Public, so its firewall keeps other computers out; "
+        "if it is your own network, make it Private under Settings, Network & internet, Properties."
+    )
 
 
 async def public_hosts(hosts: Iterable[str]) -> list[str]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from packtrain.errors import PacktrainError
 from packtrain.network.addresses import LOOPBACK, announced_hosts, blame_for_no_network
-from packtrain.network.firewall import public_hosts
+from packtrain.network.firewall import on_public_network, public_hosts
 from packtrain.network.identity import fingerprint
 from packtrain.network.links import UnreachableError, answers
 from packtrain.node.gpu_advice import cuda_advice, why_no_gpu
@@ -88,7 +88,7 @@ async def _network(pool: Pool, sharing: Steering) -> list[Finding]:
     if sharing.state:
         findings.append(await check_sharing(pool, sharing))
     elif public:
-        findings.append(Finding("Firewall", False, _on_public_network(public[0])))
+        findings.append(Finding("Firewall", False, on_public_network(public[0])))
     findings += [await _lender(pool, each) for each in lenders]
     for computer in pool.computers():
         if computer.can_pair and not computer.lends:
@@ -113,7 +113,7 @@ async def check_sharing(pool: Pool, sharing: Steering) -> Finding:
     address = f"{state.hosts[0] if state.hosts else LOOPBACK}:{state.port}"
     # The firewall does not stop a computer from hearing itself.
     if public := await public_hosts(state.hosts):
-        return Finding("Sharing", False, _on_public_network(public[0]))
+        return Finding("Sharing", False, on_public_network(public[0]))
     if not pool.neighbours.hears_itself:
         return Finding(
             "Sharing",
@@ -141,13 +141,6 @@ async def _lender(pool: Pool, lender: Lender) -> Finding:
     )
     return Finding(
         name, not lender.inventory.problems, " ".join((text, *unheard, *lender.inventory.problems))
-    )
-
-
-def _on_public_network(host: str) -> str:
-    return (
-        f"Windows has marked the network at {host} as Public, so its firewall keeps other computers out; "
-        "if it is your own network, make it Private under Settings, Network & internet, Properties."
     )
 
 

@@ -81,6 +81,12 @@ class ComputersChanged(Struct, frozen=True):
     computers: tuple[Computer, ...]
 
 
+class Obstructed(Struct, frozen=True):
+    """This computer's own system keeps it from finding others. The reason is empty once that is over."""
+
+    reason: str
+
+
 class LocalDevicesChanged(Struct, frozen=True):
     devices: tuple[Device, ...]
     # Why a GPU is not among them, or what would make it faster.
@@ -166,6 +172,7 @@ class Text(Struct, frozen=True):
 
 Event = (
     ComputersChanged
+    | Obstructed
     | LocalDevicesChanged
     | SharingChanged
     | DownloadsChanged

@@ -6,9 +6,10 @@ import logging
 from collections.abc import Callable
 
 from packtrain.network.addresses import announced_hosts, current_hosts, hosts_changed
+from packtrain.network.firewall import find_obstacle
 from packtrain.network.links import answers
 from packtrain.network.plain import ServerAnnouncement
-from packtrain.processes.tasks import Background
+from packtrain.processes.tasks import Background, first_of
 from packtrain.protocol.gate import Address, Announcement
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,8 @@ MAX_ANNOUNCEMENTS = 256
 MAX_ROUTES = 16
 # Anyone can announce, and must not use up this process's sockets that way.
 MAX_LOOKS_AT_ONCE = 64
+# On Windows, each look for an obstacle starts PowerShell.
+FIRST_OBSTACLE_LOOK_S, LAST_OBSTACLE_LOOK_S = 2.0, 60.0
 
 
 class Neighbours:
@@ -36,6 +39,7 @@ class Neighbours:
         self._on_server = on_server
         self._by_source: dict[str, Announcement] = {}
         self._changed = asyncio.Event()
+        self._unblocked = asyncio.Event()
         self._background = Background()
         self._all_heard_at: float | None = None
         # Sources whose gate did not answer when it was last tried.
@@ -90,6 +94,27 @@ class Neighbours:
             :MAX_ROUTES
         ]
 
+    async def watch_for_obstacles(self, tell: Callable[[str], object]) -> None:
+        """Tells why nobody can be heard, and an empty text once that is over. It then asks at once."""
+        told = ""
+
+        async def look(hosts: list[str]) -> None:
+            nonlocal told
+            pause_s = FIRST_OBSTACLE_LOOK_S
+            while told or pause_s < LAST_OBSTACLE_LOOK_S:
+                await asyncio.sleep(pause_s)
+                pause_s = min(2 * pause_s, LAST_OBSTACLE_LOOK_S)
+                if (obstacle := "" if self.names() else await find_obstacle(hosts)) != told:
+                    tell(told := obstacle)
+                    if not obstacle:
+                        self._unblocked.set()
+
+        while True:
+            hosts = await current_hosts()
+            looking = self._background.start(look(hosts))
+            await hosts_changed(hosts)
+            looking.cancel()
+
     async def close(self) -> None:
         await self._background.close()
 
@@ -99,9 +124,10 @@ class Neighbours:
 
         while True:
             hosts = self.own_hosts = await current_hosts()
+            self._unblocked.clear()
             try:
                 async with browsing(hosts, self.note, self._on_server):
-                    await hosts_changed(hosts)
+                    await first_of(hosts_changed(hosts), self._unblocked.wait())
             except OSError as error:
                 log.warning("Cannot look for computers on %s: %s", hosts, error)
                 await hosts_changed(hosts)

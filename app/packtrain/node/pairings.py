@@ -6,6 +6,7 @@ import re
 
 from packtrain.errors import PacktrainError
 from packtrain.network.addresses import blame_for_no_network, parse_address
+from packtrain.network.firewall import find_obstacle
 from packtrain.network.identity import Identity, fingerprint
 from packtrain.network.links import UnreachableError, connect_as_stranger
 from packtrain.network.pairing import EXCHANGE_DEADLINE_S, ask_to_pair, parse_code
@@ -48,10 +49,12 @@ class Pairings:
         try:
             return await self.add_address(name_or_address)
         except PacktrainError as error:
+            if blame := blame_for_no_network(name_or_address):
+                raise PacktrainError(blame) from error
+            obstacle = await find_obstacle(self._pool.neighbours.own_hosts)
             raise PacktrainError(
-                blame_for_no_network(name_or_address)
-                or f"No sharing computer named '{name_or_address}' was found; "
-                "check that it is sharing, or give its address."
+                f"No sharing computer named '{name_or_address}' was found; "
+                f"check that it is sharing, or give its address. {obstacle}".strip()
             ) from error
 
     async def add_address(self, text: str) -> Computer:

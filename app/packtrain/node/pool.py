@@ -10,7 +10,7 @@ from packtrain.errors import PacktrainError
 from packtrain.network.identity import Identity, fingerprint
 from packtrain.network.links import UnreachableError
 from packtrain.network.plain import ServerAnnouncement
-from packtrain.node.events import Computer, ComputersChanged, Emit
+from packtrain.node.events import Computer, ComputersChanged, Emit, Obstructed
 from packtrain.node.lender import Lender
 from packtrain.node.local_devices import LocalDevices
 from packtrain.node.neighbours import DISCOVERY_S, Neighbours
@@ -55,6 +55,7 @@ class Pool:
         await self.neighbours.listen()
         self._is_watching = True
         self._background.start(self._poll())
+        self._background.start(self.neighbours.watch_for_obstacles(lambda why: self._emit(Obstructed(why))))
         # Just once: a plain server is never polled.
         self._background.start(self.refresh_servers())
 

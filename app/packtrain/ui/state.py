@@ -70,6 +70,8 @@ class State(Struct, frozen=True):
     local_devices: tuple[Device, ...] = ()
     gpu_advice: str = ""
     computers: tuple[Computer, ...] = ()
+    # Why no other computer can be found, if this one's system is to blame.
+    obstacle: str = ""
     # Every device id so far. Its place here gives a device its colour.
     seen_devices: tuple[str, ...] = (f"{LOCAL}/{CPU}",)
     question: Question | None = None
@@ -183,6 +185,8 @@ def after(state: State, event: Event) -> State:
         case events.ComputersChanged(computers=computers):
             devices = (device for computer in computers for device in computer.devices)
             return replace(state.having_seen(devices), computers=computers)
+        case events.Obstructed(reason):
+            return replace(state, obstacle=reason)
         case events.LocalDevicesChanged():
             return replace(
                 state.having_seen(event.devices), local_devices=event.devices, gpu_advice=event.gpu_advice

@@ -5,6 +5,7 @@ from packtrain.ui.controls import Controls
 from packtrain.ui.look.buttons import Button
 from packtrain.ui.look.labels import Label, Paragraph
 from packtrain.ui.look.layouts import SPACE, Frame, KeyedColumn, Scroller, column, row
+from packtrain.ui.look.notice import Notice
 from packtrain.ui.state import State
 
 WIDTH = 328
@@ -21,6 +22,7 @@ class ComputersPanel(Frame):
         self.this_computer = ThisComputer(controls.sharing)
         self.others = KeyedColumn[str, OtherComputer](lambda _: OtherComputer(controls.pairing), spacing=12)
         self.servers = KeyedColumn[str, ServerCard](lambda _: ServerCard(controls.pairing), spacing=12)
+        self.obstacle = Notice()
         self._nobody = Paragraph(NOBODY_YET, "muted")
         self._nobody.setContentsMargins(4, 4, 4, 0)
         self.add = Button(
@@ -28,7 +30,14 @@ class ComputersPanel(Frame):
         )
         self.diagnose = Button("Diagnose", controls.examining.start, icon="stethoscope", kind="quiet")
         cards = column(
-            self.this_computer, self.others, self.servers, self._nobody, SPACE, spacing=12, margins=(16, 0)
+            self.this_computer,
+            self.obstacle,
+            self.others,
+            self.servers,
+            self._nobody,
+            SPACE,
+            spacing=12,
+            margins=(16, 0),
         )
         heading = row(Label("Computers", "heading"), SPACE)
         heading.setContentsMargins(20, 20, 14, 20)
@@ -42,6 +51,8 @@ class ComputersPanel(Frame):
         for computer in state.computers:
             cards = self.servers if computer.is_server else self.others
             cards.widgets[computer.fingerprint].show_computer(computer, state)
-        self._nobody.setVisible(state.is_ready and not state.computers)
+        # The check when sharing starts may have said the same.
+        self.obstacle.say("" if state.sharing and state.obstacle == state.sharing_warning else state.obstacle)
+        self._nobody.setVisible(state.is_ready and not state.computers and not state.obstacle)
         for button in (self.add, self.diagnose):
             button.setEnabled(state.is_ready)
