@@ -1,8 +1,9 @@
 import pytest
 
 from packtrain.errors import PacktrainError
-from packtrain.models.catalogue import best_that_fits, catalogue
-from packtrain.models.fit import Room, best_variant
+from packtrain.models.catalogue import catalogue
+from packtrain.models.fit import Room
+from packtrain.models.prospects import best_variant
 from packtrain.models.repositories import (
     HubFile,
     is_repository,
@@ -12,6 +13,7 @@ from packtrain.models.repositories import (
 )
 from packtrain.planning.values import Device
 from packtrain.units import GB
+from tests.planning.pools import cpu, gpu, model_of, pool
 
 
 def variants(sizes):
@@ -58,24 +60,28 @@ def test_only_whole_models_with_safe_names_are_offered():
 
 
 @pytest.mark.parametrize(
-    ("ram", "gpu", "chosen"),
+    ("ram", "gpus", "chosen"),
     [
-        (64, 0, "Q4_K_M"),
-        (64, 40, "Q8_0"),
-        (64, 7, "Q4_K_M"),
-        (5, 0, "Q3_K_M"),
-        (3, 3, "Q4_K_M"),
-        (1, 0, "Q2_K"),
+        (64, (), "Q4_K_M"),
+        (64, (24,), "Q8_0"),
+        (64, (12,), "Q4_K_M"),
+        (64, (12, 12), "Q4_K_M"),
+        (5, (), "Q3_K_M"),
+        (3, (4,), "Q4_K_M"),
+        (1, (), "Q2_K"),
     ],
 )
-def test_the_quantisation_follows_the_memory(ram, gpu, chosen):
+def test_the_quantisation_follows_what_one_gpu_holds(ram, gpus, chosen):
     sizes = {"Q2_K": 3, "Q3_K_M": 4, "Q4_K_M": 5, "Q8_0": 9, "BF16": 18}
-    devices = [
-        Device("CPU", "", 64 * GB, ram * GB, True),
-        Device("CUDA0", "", 64 * GB, gpu * GB, False, node="desk"),
-    ]
     offered = variants({f"m-{kind}.gguf": size * GB for kind, size in sizes.items()})
-    assert best_variant(offered, Room.of(devices, {})).quantisation == chosen
+    lenders = {f"desk{number}": [gpu(size)] for number, size in enumerate(gpus)}
+    assert best_variant(offered, pool(model_of([GB]), local=[cpu(ram)], **lenders)).quantisation == chosen
+
+
+def test_a_slow_gpu_gets_four_bits_however_large_it_is():
+    offered = variants({"m-Q4_K_M.gguf": 5 * GB, "m-Q8_0.gguf": 9 * GB})
+    sites = pool(model_of([GB]), local=[cpu(64), gpu(48, 100, uses_ram=True)])
+    assert best_variant(offered, sites).quantisation == "Q4_K_M"
 
 
 def test_unified_memory_counts_once_and_the_loaded_model_makes_way():
@@ -84,8 +90,5 @@ def test_unified_memory_counts_once_and_the_loaded_model_makes_way():
     assert Room.of(devices, {"local/MTL0": 8 * GB}).verdict(6 * GB) == "Fits on this computer"
 
 
-def test_the_catalogue_suits_the_computer():
+def test_the_catalogue_names_repositories():
     assert all(is_repository(each.repository) for each in catalogue())
-    assert best_that_fits(Room(GB, GB)) is None
-    assert not best_that_fits(Room(64 * GB, 64 * GB)).needs_gpu
-    assert best_that_fits(Room(8 * GB, 32 * GB, 24 * GB)) == catalogue()[-1]

@@ -10,7 +10,7 @@ DRY_RUNS = {
     "Qwen3.5 2B": (12 * KB, 56 * MB),
     "Qwen3.5 4B": (32 * KB, 79 * MB),
     "Qwen3.5 9B": (32 * KB, 112 * MB),
-    "Gemma 4 26B-A4B": (20 * KB, 105 * MB),
+    "Gemma 4 26B-A4B": (30 * KB, 105 * MB),
     "Qwen3.6 35B-A3B": (20 * KB, 76 * MB),
     "Qwen3.8 27B": (64 * KB, 152 * MB),
 }

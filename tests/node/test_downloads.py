@@ -1,7 +1,6 @@
 import pytest
 
 from packtrain.errors import PacktrainError
-from packtrain.models.fit import Room
 from packtrain.models.repositories import HubFile, Reference, Variant
 from packtrain.models.summary import SUMMARY_BYTES
 from packtrain.node.events import DownloadsChanged
@@ -57,7 +56,7 @@ async def test_a_file_put_in_a_downloads_place_is_not_deleted(node, hub):
 async def test_an_unknown_architecture_is_named_before_the_download(node, hub):
     hub.repositories[MULE] = {"Mule.gguf": hub.mule.read_bytes().replace(b"llama", b"llamx")}
     with pytest.raises(PacktrainError, match="does not know the architecture 'llamx'"):
-        await node.downloads.offer(MULE, Room())
+        await node.downloads.offer(MULE)
     assert hub.ranges == [(0, SUMMARY_BYTES - 1)]
 
 

@@ -100,7 +100,7 @@ def test_the_goal_chooses_between_fast_memory_and_fast_arithmetic(goal, runs_on)
 @pytest.mark.parametrize(
     ("memory", "model", "context"),
     [
-        (16, MODEL, 16384),
+        (16, MODEL, 32768),
         (3.4, MODEL, 4096),
         (3.2, MODEL, 2048),
         (16, model_of([100 * MB] * 30, context=1024), 1024),
@@ -110,6 +110,27 @@ def test_the_goal_chooses_between_fast_memory_and_fast_arithmetic(goal, runs_on)
 def test_the_context_suits_the_memory_and_the_model(memory, model, context):
     plan = plan_for({"local": [cpu(memory)]}, model)
     assert (plan.options.context_length, plan.refusal) == (context, "")
+
+
+def test_a_few_experts_move_to_ram_for_a_long_context():
+    model, nodes = (
+        model_of([400 * MB] * 30, experts=True, state=512, context=262144),
+        {"local": [cpu(32, 60), gpu(8)]},
+    )
+    short, chosen = plan_for(nodes, model, context_length=4096), plan_for(nodes, model)
+    assert chosen.options.context_length == 65536
+    assert chosen.layout.overrides[0].bytes > short.layout.overrides[0].bytes
+
+
+def test_a_dense_model_does_not_leave_the_gpu_for_a_long_context():
+    plan = plan_for({"local": [cpu(32, 10), gpu(5)]}, model_of([128 * MB] * 30, context=262144, state=2048))
+    assert (plan.options.context_length, layers_of(plan)) == (16384, [("local/CUDA0", 30)])
+
+
+def test_a_refusal_says_when_a_lenders_ram_would_help():
+    nodes = {"local": [cpu(1)], "desk": [gpu(4)]}
+    assert "desk's CPU and RAM shared too" in plan_for(nodes, model_of([300 * MB] * 30, experts=True)).refusal
+    assert "CPU and RAM" not in plan_for(nodes, model_of([900 * MB] * 30, experts=True)).refusal
 
 
 def test_headroom_is_given_up_only_for_a_large_gain():

@@ -4,11 +4,13 @@ from msgspec.structs import replace
 
 from packtrain.models.hub import Hit
 from packtrain.models.repositories import HubFile, Variant
+from packtrain.models.shortlist import shortlist
 from packtrain.node.downloads import Offer
 from packtrain.node.events import Download
 from packtrain.node.models import ListedModel
 from packtrain.ui.models_page import ModelsPage
 from packtrain.units import GB, MB
+from tests.models.households import HOUSEHOLDS
 
 LIBRARY = (
     ListedModel("gemma-3-4b-it-Q4_K_M", "local", 2400 * MB, "Q4_K_M", "LM Studio", "/home/me/gemma.gguf"),
@@ -34,16 +36,20 @@ def model_screens(first, pool):
     def models(*downloads, **page):
         return replace(pool, models_page=ModelsPage(**{"listing": LIBRARY} | page), downloads=downloads)
 
+    recommended = shortlist(HOUSEHOLDS["MacBook and 12 GB"])
     limited = replace(
         pool.computers[0].devices[0], free_bytes=3 * GB, allowance_bytes=3 * GB, limit_bytes=4 * GB
     )
     return {
+        "first-measuring": replace(first, is_shortlisting=True),
+        "first-recommended": replace(first, computers=pool.computers, shortlist=recommended),
         "first-downloading": replace(first, downloads=(UNDER_WAY,)),
         "first-limited-lender": replace(first, computers=(replace(pool.computers[0], devices=(limited,)),)),
         "models": models(),
         "models-empty": models(listing=()),
         "models-delete": models(ARRIVED, doomed=LIBRARY[1]),
-        "models-catalogue": models(is_getting=True),
+        "models-catalogue": replace(models(is_getting=True), shortlist=recommended),
+        "models-measuring": replace(models(is_getting=True), is_shortlisting=True),
         "models-search": models(FAILED, UNDER_WAY, is_getting=True, query="qwen 27b", hits=HITS),
         "models-looking": models(is_getting=True, work="Searching…"),
         "models-offer": models(is_getting=True, offer=Offer(VARIANTS, VARIANTS[1])),

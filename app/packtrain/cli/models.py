@@ -6,12 +6,12 @@ import click
 
 from packtrain.cli.options import TEXT
 from packtrain.cli.running import Run, on_node, read_input
-from packtrain.models.catalogue import best_that_fits, catalogue
 from packtrain.models.downloaded import unfinished
 from packtrain.models.files import parse_path
 from packtrain.models.fit import Room
 from packtrain.models.repositories import is_reference
 from packtrain.models.starter import STARTER, get_starter, starter_path
+from packtrain.planning.advice import format_rate
 from packtrain.planning.names import LOCAL, same_name
 from packtrain.units import format_size
 
@@ -90,8 +90,8 @@ async def _get(run: Run, text: str, holder: str) -> None:
         await get_starter(run.node.home, output.progress)
         name = STARTER
     elif is_reference(text):
+        variant = (await downloads.offer(text)).chosen
         room = await _room(run)
-        variant = (await downloads.offer(text, room)).chosen
         output.event(
             "downloading", name=variant.name, bytes=variant.size_bytes, fits=room.fit(variant.size_bytes)
         )
@@ -113,23 +113,29 @@ async def _search(run: Run, words: str) -> None:
 
 
 async def _show_catalogue(run: Run) -> None:
-    room = await _room(run)
-    best = best_that_fits(room)
-    for each in catalogue():
-        fits = room.fit(each.size_bytes)
-        run.output.event(
-            "repository", name=each.repository, bytes=each.size_bytes, fits=fits, is_best=each == best
+    found, rows = await run.node.downloads.shortlist(), list[tuple[str, ...]]()
+    for each in found.candidates:
+        name, prospect, plan = each.model.repository, each.prospect, each.prospect.plan
+        figures: dict[str, object] = {"fits": ""}
+        if plan:
+            figures = {
+                "fits": "this computer" if each.nodes == (LOCAL,) else "the pool",
+                "runs_on": plan.layout.runs_on,
+                "context_length": plan.options.context_length,
+                "tokens_per_s": plan.cost.tokens_per_s,
+                "prompt_tokens_per_s": plan.cost.prompt_tokens_per_s,
+            }
+        more = {"quantisation": prospect.quantisation, "is_best": each == found.best, **figures}
+        run.output.event("repository", name=name, bytes=prospect.size_bytes, **more)
+        rate = format_rate(plan.cost.tokens_per_s) if plan else ""
+        rows.append(
+            (name, prospect.quantisation, format_size(prospect.size_bytes), rate, each.place or "Too big")
         )
-    run.output.table(
-        ("Repository", "About", "Fit"),
-        [
-            (each.repository, format_size(each.size_bytes), room.verdict(each.size_bytes))
-            for each in catalogue()
-        ],
-    )
-    run.output.note(
-        f"For the best that fits, run: packtrain models get {best.repository if best else STARTER}"
-    )
+    run.output.table(("Repository", "Type", "Size", "Tok/s", "On"), rows)
+    if found.advice:
+        run.output.note(found.advice)
+    best = found.best.model.repository if found.best else STARTER
+    run.output.note(f"For the best that runs well, run: packtrain models get {best}")
 
 
 def _ask_token() -> str:

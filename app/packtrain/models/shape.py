@@ -37,9 +37,9 @@ class Attention(Struct, frozen=True, tag="attention", tag_field="kind"):
         values = {} if self.values_from_keys else {"attn_v": keys}
         return {"attn_q": queries * (1 + self.is_gated), "attn_k": keys, **values, "attn_output": queries}
 
-    def state(self, context: int) -> LayerState:
-        tokens = self.window + PROFILE_BATCH if self.window else context
-        return LayerState(0, 2 * self.kv_heads * self.head_size * _HALF_BYTES, tokens)
+    @property
+    def kv_size(self) -> int:
+        return self.kv_heads * self.head_size
 
 
 class Recurrence(Struct, frozen=True, tag="recurrence", tag_field="kind"):
@@ -53,7 +53,8 @@ class Recurrence(Struct, frozen=True, tag="recurrence", tag_field="kind"):
         values = width * self.value_heads * self.head_size
         return {"attn_qkv": width * self._channels, "attn_gate": values, "ssm_out": values}
 
-    def state(self, context: int) -> LayerState:
+    @property
+    def state(self) -> LayerState:
         numbers = self.value_heads * self.head_size**2 + _CONVOLVED_TOKENS * self._channels
         return LayerState(numbers * _FLOAT_BYTES)
 
@@ -113,7 +114,7 @@ class Shape(Struct, frozen=True):
         with_flash, without = self._work_buffers()
         return ModelProfile(
             self._tensors(size_bytes),
-            tuple(each.state(self.trained_context) for each in self._mixers()),
+            tuple(map(self._state, self._mixers())),
             without,
             with_flash,
             width=self.width,
@@ -128,6 +129,14 @@ class Shape(Struct, frozen=True):
             self.between if self.between and (layer + 1) % self.period else self.attention
             for layer in range(self.layers)
         ]
+
+    def _state(self, mixer: Attention | Recurrence) -> LayerState:
+        """As in a downloaded model's profile, every layer's values are as wide as the widest layer's."""
+        if isinstance(mixer, Recurrence):
+            return mixer.state
+        values = max(each.kv_size for each in (self.attention, self.between) if isinstance(each, Attention))
+        tokens = mixer.window + PROFILE_BATCH if mixer.window else self.trained_context
+        return LayerState(0, (mixer.kv_size + values) * _HALF_BYTES, tokens)
 
     def _tensors(self, size_bytes: int) -> tuple[Tensor, ...]:
         """Quantisers spare what every token needs most: all but the experts, or else the output layer."""

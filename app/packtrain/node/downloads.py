@@ -1,22 +1,25 @@
 """Getting models from the hub, for this computer or for one that lends to it."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
 from packtrain.models import downloaded
-from packtrain.models.fit import Room, best_variant
 from packtrain.models.getting import check_usable, download
 from packtrain.models.hub import Hub, OnProgress
 from packtrain.models.library import Library
+from packtrain.models.prospects import best_variant
 from packtrain.models.repositories import Variant, parse_reference, variant_named
+from packtrain.models.shortlist import Shortlist, shortlist
 from packtrain.network.identity import Identity
 from packtrain.network.links import connect, keep_pinging, lost_link
 from packtrain.node.events import Download, DownloadsChanged, Emit
 from packtrain.node.pool import Pool
 from packtrain.planning.names import LOCAL, clean_model_name
+from packtrain.planning.values import Site
 from packtrain.processes.awake import staying_awake
 from packtrain.processes.runner import receive_after_progress
 from packtrain.processes.tasks import Background, cancel, first_of
@@ -34,7 +37,14 @@ class Offer(Struct, frozen=True):
 
 class Downloads:
     def __init__(
-        self, home: Home, library: Library, remembered: Remembered, identity: Identity, pool: Pool, emit: Emit
+        self,
+        home: Home,
+        library: Library,
+        remembered: Remembered,
+        identity: Identity,
+        pool: Pool,
+        sites: Callable[[], Awaitable[tuple[Site, ...]]],
+        emit: Emit,
     ) -> None:
         self.hub = Hub(home)
         self._home = home
@@ -42,18 +52,26 @@ class Downloads:
         self._remembered = remembered
         self._identity = identity
         self._pool = pool
+        self._sites = sites
         self._emit = emit
         self._listed: dict[str, Download] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._background = Background()
 
-    async def offer(self, text: str, room: Room) -> Offer:
+    async def shortlist(self) -> Shortlist:
+        """The first time, it waits for the devices to be measured."""
+        return await asyncio.to_thread(shortlist, await self._sites())
+
+    async def offer(self, text: str) -> Offer:
         """What a name or an address stands for. Raises if the engine could not run it."""
         reference = parse_reference(text)
         variants = await self.hub.variants(reference)
-        chosen = (
-            variant_named(variants, reference.wanted) if reference.wanted else best_variant(variants, room)
-        )
+        if reference.wanted:
+            chosen = variant_named(variants, reference.wanted)
+        elif len(variants) == 1:
+            [chosen] = variants
+        else:
+            chosen = await asyncio.to_thread(best_variant, variants, await self._sites())
         await check_usable(self.hub, chosen)
         return Offer(variants, chosen)
 

@@ -56,11 +56,19 @@ class Node:
         self.models = ModelFinder(
             home, Library(home, self._database), self.pool, lambda each: emit(LoadProgress(each))
         )
-        self.downloads = Downloads(home, self.models.library, self._remembered, identity, self.pool, emit)
         self.experience = Experience(self._remembered, peers, links)
         surveyor = Surveyor(self.local, self.pool, links, self.experience, self.sharing, emit)
         self.loader = Loader(
             identity, self.models, self.local, self.pool, surveyor, self.experience, self.sharing, emit
+        )
+        self.downloads = Downloads(
+            home,
+            self.models.library,
+            self._remembered,
+            identity,
+            self.pool,
+            lambda: surveyor.sites_for_new_model(self.loader.model),
+            emit,
         )
         self.recovery = Recovery(self.loader, emit)
         self.replies = Replies(self.loader, self.recovery)

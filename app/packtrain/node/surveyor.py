@@ -1,6 +1,7 @@
 """Finds out all that the planner needs to know for one model."""
 
 import asyncio
+import contextlib
 from collections.abc import Collection
 
 from msgspec import Struct
@@ -108,22 +109,13 @@ class Surveyor:
         own_links = links | {site.name: site.supply for site in plain}
 
         away = f"The model's file is on {model.holder}, so it cannot run on this computer; let it run there."
-        devices = tuple(_beside_loans(each, self._sharing.state) for each in here.devices)
-        local = Site(LOCAL, devices, here.cpu, own_links, must_hash=not model.header.content_id)
+        local = Site(LOCAL, here.devices, here.cpu, own_links, must_hash=not model.header.content_id)
         if model.holder != LOCAL:
             local = replace(
                 local, cannot_run=away, holder=model.holder, missing_bytes=model.header.size_bytes
             )
         sites = [local, *(_site(each, report, links, model) for each, (_, report) in reports.items())]
 
-        returned = {each.id: each.memory.total for each in replacing.placed} if replacing else {}
-        if replacing and replacing.plan.layout.runs_on == LOCAL:
-            returned |= {f"{LOCAL}/{name}": size for name, size in replacing.counted_as_used.items()}
-        for name, size in self._sharing.state.reclaimable.items() if self._sharing.state else ():
-            returned[f"{LOCAL}/{name}"] = returned.get(f"{LOCAL}/{name}", 0) + size
-        free_before = (
-            {each.id: each.free_bytes for each in replacing.plan.layout.devices} if replacing else {}
-        )
         running = [
             each.plan
             for _, report in reports.values()
@@ -132,7 +124,7 @@ class Surveyor:
         ]
         refined = tuple(
             self._experience.applied_to(each, model.header.profile)
-            for each in (*(_with_returned(each, returned, free_before) for each in sites), *plain)
+            for each in (*self._as_at_load(sites, replacing), *plain)
         )
         # Where the model that is making way is the only user, nobody is in the way.
         ours = {each.node for each in replacing.plan.layout.devices} if replacing else set()
@@ -143,6 +135,35 @@ class Surveyor:
         ]
         remarks = (*here.problems, *in_use, *(why for each in servers for why in each.failures.values()))
         return Outlook(model, refined, tuple(running), tuple(absent.items()), remarks)
+
+    async def sites_for_new_model(self, replacing: ActiveModel | None) -> tuple[Site, ...]:
+        """The paired computers and this one, measured, for a model that none of them has yet."""
+        names = [each.name for each in self._pool.lenders_worth_asking()]
+        here, asked = await asyncio.gather(self._local.measured(None), self._pool.refresh(names))
+        others = []
+        for lender in asked:
+            if (inventory := lender.inventory) and not self._pool.problem_with(lender):
+                with contextlib.suppress(PacktrainError):
+                    link = await self._links.to(lender.contact, lender.round_trip_s)
+                    others.append(Site(lender.name, inventory.devices, inventory.cpu, supply=link))
+        local = Site(LOCAL, here.devices, here.cpu, {each.name: each.supply for each in others})
+        return self._as_at_load([local, *others], replacing)
+
+    def _as_at_load(self, sites: list[Site], replacing: ActiveModel | None) -> tuple[Site, ...]:
+        """With the memory that a new load would find free. The first site is this computer."""
+        local, *others = sites
+        devices = tuple(_beside_loans(each, self._sharing.state) for each in local.devices)
+        returned = {each.id: each.memory.total for each in replacing.placed} if replacing else {}
+        if replacing and replacing.plan.layout.runs_on == LOCAL:
+            returned |= {f"{LOCAL}/{name}": size for name, size in replacing.counted_as_used.items()}
+        for name, size in self._sharing.state.reclaimable.items() if self._sharing.state else ():
+            returned[f"{LOCAL}/{name}"] = returned.get(f"{LOCAL}/{name}", 0) + size
+        free_before = (
+            {each.id: each.free_bytes for each in replacing.plan.layout.devices} if replacing else {}
+        )
+        return tuple(
+            _with_returned(each, returned, free_before) for each in (replace(local, devices=devices), *others)
+        )
 
     async def _server_site(self, server: Server, model: Model, absent: dict[str, str]) -> Site | None:
         def announce(device: Device) -> None:

@@ -2,7 +2,9 @@
 
 from msgspec.structs import replace
 
-from packtrain.planning.memory import memory_by_device, shortfalls
+from packtrain.planning.budget import with_headroom
+from packtrain.planning.cost import WORKLOADS, Pace, Workload
+from packtrain.planning.memory import shortfalls
 from packtrain.planning.model import ModelProfile
 from packtrain.planning.plan import Placement, Plan
 from packtrain.planning.planner import Planner
@@ -11,16 +13,22 @@ from packtrain.planning.request import MAX_BATCH, MIN_BATCH, Request, introducti
 from packtrain.planning.values import Site
 
 __all__ = [
-    "DEFAULT_CONTEXT",
+    "LONGEST_DEFAULT_CONTEXT",
     "MAX_BATCH",
     "MIN_BATCH",
     "draft_plan",
+    "fits",
     "introduction_needed",
     "make_plan",
     "no_room_to_run",
+    "seconds_for",
 ]
 
-DEFAULT_CONTEXT, MIN_DEFAULT_CONTEXT, MAX_DEFAULT_CONTEXT = 4096, 2048, 16384
+SHORT_CONTEXT, SHORTEST_DEFAULT_CONTEXT = 4096, 2048
+# How many times slower than with a short context a plan may be, for the sake of each longer one.
+# A document needs the first two, and a coding agent the others.
+WORTH_SLOWING = {8192: 1.5, 16384: 1.5, 32768: 1.35, 65536: 1.15}
+LONGEST_DEFAULT_CONTEXT = max(WORTH_SLOWING)
 
 
 def make_plan(model: ModelProfile, sites: tuple[Site, ...], placement: Placement) -> Plan:
@@ -35,26 +43,47 @@ def draft_plan(model: ModelProfile, sites: tuple[Site, ...], placement: Placemen
     return _best(Planner(Request(model, sites, placement)))
 
 
+def fits(plan: Plan) -> bool:
+    """In memory, with nothing left on the disk."""
+    return not shortfalls(plan.layout.devices, plan.memory)
+
+
+def seconds_for(plan: Plan, workload: Workload) -> float:
+    return Pace(1 / plan.cost.tokens_per_s, 1 / plan.cost.prompt_tokens_per_s).seconds(workload)
+
+
 def _best(planner: Planner) -> Plan:
     if context := planner.request.placement.context_length:
         return planner.best(context)
-    usual = min(DEFAULT_CONTEXT, planner.request.model.trained_context)
-    plan = planner.best(usual)
+    short = min(SHORT_CONTEXT, planner.request.model.trained_context)
+    plan = planner.best(short)
     if not planner.shortfalls(plan):
         return _with_longer_context(planner, plan)
-    return planner.fastest(min(MIN_DEFAULT_CONTEXT, usual)) or plan
+    return planner.fastest(min(SHORTEST_DEFAULT_CONTEXT, short)) or plan
 
 
-def _with_longer_context(planner: Planner, plan: Plan) -> Plan:
-    """As long as that moves no layer, leaves a tenth free, and the context stays small beside the weights."""
-    model, options = planner.request.model, plan.options
-    longest = min(MAX_DEFAULT_CONTEXT, model.trained_context)
-    while options.context_length < longest:
-        longer = replace(options, context_length=min(2 * options.context_length, longest))
-        memory = memory_by_device(model, plan.layout, longer)
-        roomy = {name: replace(use, work=use.work + use.total // 10) for name, use in memory.items()}
-        is_small = 2 * sum(use.context for use in memory.values()) <= model.size_bytes
-        if not is_small or shortfalls(plan.layout.devices, roomy):
-            break
-        options = longer
-    return plan if options is plan.options else planner.price(plan.layout, options)
+def _with_longer_context(planner: Planner, short: Plan) -> Plan:
+    """The longest that is worth its cost, such as experts moved to RAM or layers to another device."""
+    model, workload = planner.request.model, WORKLOADS[planner.request.placement.goal]
+    # The longest first: it is the likeliest, and each may take a search.
+    for wanted, slowing in sorted(WORTH_SLOWING.items(), reverse=True):
+        context = min(wanted, model.trained_context)
+        if context <= short.options.context_length or wanted >= 2 * context:
+            continue
+        same = planner.price(short.layout, replace(short.options, context_length=context))
+        if not _spares_ram(same, model):
+            continue
+        is_roomy = not shortfalls(map(with_headroom, same.layout.devices), same.memory)
+        plan = same if is_roomy else planner.fastest(context)
+        is_sound = plan and fits(plan) and _spares_ram(plan, model)
+        if plan and is_sound and seconds_for(plan, workload) <= slowing * seconds_for(short, workload):
+            return plan
+    return short
+
+
+def _spares_ram(plan: Plan, model: ModelProfile) -> bool:
+    """CPUs read long prompts slowly, so there it stays small beside the weights, and leaves a tenth free."""
+    cpus = [each for each in plan.layout.devices if not each.is_gpu and plan.memory[each.id].context]
+    roomy = {name: replace(use, work=use.work + use.total // 10) for name, use in plan.memory.items()}
+    is_small = 2 * sum(plan.memory[each.id].context for each in cpus) <= model.size_bytes
+    return is_small and not shortfalls(cpus, roomy)

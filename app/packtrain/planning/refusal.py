@@ -28,6 +28,8 @@ def explain_refusal(planner: Planner, plan: Plan) -> str:
     smaller_cache = replace(request.placement, kv_type="q8_0")
     if request.placement.kv_type == "f16" and _fits(request, request.sites, smaller_cache, context):
         remedies.append("an 8-bit KV cache")
+    if name := next((each.name for each in request.sites if _fits_with_ram_of(each, request, context)), None):
+        remedies.append(f"{name}'s CPU and RAM shared too")
     automatic = replace(request.placement, split=(), rules=())
     is_manual = automatic != request.placement
     if is_manual and _fits(request, request.sites, automatic, context):
@@ -57,6 +59,13 @@ def _longest_context(planner: Planner, below: int) -> int | None:
     if not contexts or not planner.fits(contexts[0]):
         return None
     return contexts[bisect.bisect_left(contexts, True, lo=1, key=lambda each: not planner.fits(each)) - 1]
+
+
+def _fits_with_ram_of(site: Site, request: Request, context: int) -> bool:
+    if not site.withholds_cpu:
+        return False
+    sites = tuple(each.with_cpu_offered() if each is site else each for each in request.sites)
+    return _fits(request, sites, request.placement, context)
 
 
 def _memory_to_add(request: Request, placement: Placement, plan: Plan, missing: int) -> int | None:

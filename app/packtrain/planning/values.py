@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from packtrain.planning.names import LOCAL
 from packtrain.units import GB, MB
@@ -122,6 +123,13 @@ class Site(Struct, frozen=True):
     must_hash: bool = False
     # The names of the nodes that it would reach after an introduction.
     could_meet: tuple[str, ...] = ()
+
+    @property
+    def withholds_cpu(self) -> bool:
+        return self.name != LOCAL and all(each.id != self.cpu.id for each in self.devices)
+
+    def with_cpu_offered(self) -> "Site":
+        return replace(self, devices=(*self.devices, self.cpu))
 
 
 def without_lesser_gpus(devices: Sequence[Device]) -> tuple[Device, ...]:

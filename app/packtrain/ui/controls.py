@@ -13,6 +13,7 @@ from packtrain.ui.actions.history import HistoryActions
 from packtrain.ui.actions.loading import LoadActions
 from packtrain.ui.actions.models import ModelActions
 from packtrain.ui.actions.pairing import PairActions
+from packtrain.ui.actions.recommending import RecommendActions
 from packtrain.ui.actions.serving import ServeActions
 from packtrain.ui.actions.sharing import ShareActions
 from packtrain.ui.bridge import Bridge
@@ -28,6 +29,7 @@ class Controls:
         self.loading = LoadActions(self.store, self.bridge)
         self.chat = ChatActions(self.store, self.bridge, self.loading)
         self.models = ModelActions(self.store, self.bridge, self.loading)
+        self.recommending = RecommendActions(self.store, self.bridge)
         self.history = HistoryActions(self.store, self.bridge, self.chat)
         self.examining = ExamineActions(self.store, self.bridge)
         self.settings = SettingsActions(self.store, self.bridge)
@@ -41,6 +43,7 @@ class Controls:
         def watch(found: tuple[Settings, Path]) -> None:
             self.store.update(settings=found[0], log=found[1])
             self.history.start()
+            self.recommending.start()
             self.bridge.run(Node.watch, self.store.report)
             self.serving.follow(found[0])
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from packtrain.chat.attachments import Attachment
 from packtrain.chat.conversation import Conversation, Draft, Editing
 from packtrain.models.fit import Room
+from packtrain.models.shortlist import Shortlist
 from packtrain.node import events
 from packtrain.node.doctor import Finding
 from packtrain.node.events import ActiveModel, Computer, Event
@@ -82,6 +83,9 @@ class State(Struct, frozen=True):
     # None while its dialog is closed.
     models_page: ModelsPage | None = None
     downloads: tuple[events.Download, ...] = ()
+    # None until it has been worked out for the computers that are there now, or if that failed.
+    shortlist: Shortlist | None = None
+    is_shortlisting: bool = False
 
     sharing: Sharing | None = None
     sharing_change: Literal["starting", "stopping"] | None = None
@@ -137,6 +141,11 @@ class State(Struct, frozen=True):
     @property
     def has_model(self) -> bool:
         return bool(self.model or self.returning)
+
+    @property
+    def is_first_run(self) -> bool:
+        """No model has ever been loaded."""
+        return not self.has_model and not (self.settings and self.settings.last_model)
 
     @property
     def can_send(self) -> bool:

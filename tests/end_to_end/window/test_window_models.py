@@ -4,6 +4,7 @@ from PySide6.QtWidgets import QApplication, QLabel
 
 from packtrain.models.catalogue import catalogue
 from packtrain.units import KB
+from tests.support.speeds import FAST, set_speed
 from tests.ui.driving import WINDOW_TEST, click, enter, said, unique_name, until
 
 pytestmark = WINDOW_TEST
@@ -13,7 +14,9 @@ def test_the_first_run_leads_to_a_reply(hub, user):
     for suggestion in catalogue():
         hub.publish(suggestion.repository, hub.mule)
     welcome, dialog = user.chat.welcome, user.window.models_dialog
-    until(lambda: user.state.local_devices)
+    best = until(lambda: user.state.shortlist).best
+    assert welcome.getting.title.text() == f"Get {best.model.title}"
+    assert welcome.getting.detail.text().endswith("tok/s on this computer")
     click(welcome.get)
     click(dialog.getting.offer.download)
     [download] = until(lambda: list(dialog.downloads.rows.widgets.values()))
@@ -21,6 +24,14 @@ def test_the_first_run_leads_to_a_reply(hub, user):
     user.wait_for_plan()
     user.confirm_load()
     assert "tok/s" in user.ask("Hello").status.text()
+
+
+def test_the_recommendation_follows_a_computer_that_is_paired(user, computer):
+    until(lambda: user.state.shortlist)
+    desk = computer(unique_name("desk"))
+    set_speed(desk.home, FAST)
+    user.borrow(desk)
+    until(lambda: user.chat.welcome.getting.detail.text().endswith(f"tok/s on {desk.name}"))
 
 
 def test_sharing_is_one_click_from_the_first_screen(user):

@@ -88,9 +88,8 @@ class ModelActions(Actions):
     def offer(self, repository: str) -> None:
         if not self._store.state.models_page:
             self.open(is_getting=True)
-        room = self._store.state.room
         work = "Looking at its files, and whether the engine can run it…"
-        self._ask_hub(work, lambda node: node.downloads.offer(repository, room), "offer")
+        self._ask_hub(work, lambda node: node.downloads.offer(repository), "offer")
 
     def back(self) -> None:
         self._cancel_job("hub")

@@ -1,7 +1,6 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
-from packtrain.models.catalogue import Suggestion, best_that_fits
 from packtrain.models.starter import STARTER
 from packtrain.ui.controls import Controls
 from packtrain.ui.look.buttons import Button
@@ -10,7 +9,7 @@ from packtrain.ui.look.labels import Label, Line, Paragraph
 from packtrain.ui.look.layouts import SPACE, Frame, column, frame, row
 from packtrain.ui.models.download_list import DownloadList
 from packtrain.ui.state import State
-from packtrain.ui.wording import marked
+from packtrain.ui.wording import dotted, marked
 from packtrain.units import format_size
 
 WIDTH = 520
@@ -40,7 +39,6 @@ class Welcome(QWidget):
     def __init__(self, controls: Controls) -> None:
         super().__init__()
         self._controls = controls
-        self._best: Suggestion | None = None
         self._title = Label(kind="title")
         self._advice = Paragraph(kind="muted")
         for label in (self._title, self._advice):
@@ -53,10 +51,12 @@ class Welcome(QWidget):
         self.own = Button("Load your own", loading.open, icon="folder-open", kind="quiet")
         self.again = Button("Load a model", loading.open, icon="box", kind="primary")
         self.downloads = DownloadList(controls.models)
-        self._getting, self._pairing = Way("download", self.get), Way("monitor", self.pair)
+        self.tip = Paragraph(kind="small")
+        self.tip.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.getting, self._pairing = Way("download", self.get), Way("monitor", self.pair)
         self._sharing = Way("gpu", self.share)
         more = row(SPACE, self.starter, self.own, SPACE)
-        self._ways = frame("", column(self._getting, self._pairing, self._sharing, more))
+        self._ways = frame("", column(self.getting, self.tip, self._pairing, self._sharing, more))
         self._logo = Picture("packtrain", size=48)
         parts = (
             column(self._title, self._advice, spacing=6, margins=(0, 6)),
@@ -74,25 +74,19 @@ class Welcome(QWidget):
         title, advice = _next_step(state)
         self._title.setText(title)
         self._advice.setText(advice)
-        is_first_time = not (state.settings and state.settings.last_model)
-        self._ways.setVisible(is_first_time and not state.has_model)
-        self.again.setVisible(not is_first_time and not state.has_model)
+        self._ways.setVisible(state.is_first_run)
+        self.again.setVisible(not state.is_first_run and not state.has_model)
         self.downloads.show_downloads(() if state.has_model else state.downloads)
         self._logo.setVisible(state.has_model or not state.downloads)
         self.setEnabled(state.is_ready)
-        if is_first_time:
+        if state.is_first_run:
             self._show_ways(state)
 
     def _show_ways(self, state: State) -> None:
-        self._best = best = best_that_fits(state.room)
-        if best:
-            place = state.room.fit(best.size_bytes)
-            self._getting.say(
-                f"Get {best.title}", f"The best that fits on {place}, about {format_size(best.size_bytes)}"
-            )
-        else:
-            self._getting.say("Get a model", "From a short list of good ones, or by search")
-        self._getting.setVisible(not state.downloads)
+        self.getting.say(*_model_to_get(state))
+        self.tip.setText(state.shortlist.advice if state.shortlist and not state.downloads else "")
+        self.tip.setVisible(bool(self.tip.text()))
+        self.getting.setVisible(not state.downloads)
         stranger = next((each for each in state.computers if each.can_pair), None)
         if stranger:
             self._pairing.say(f"Use {stranger.name}", "It is sharing; type the code that it shows")
@@ -108,8 +102,9 @@ class Welcome(QWidget):
         self.share.setEnabled(not state.sharing_change)
 
     def _get(self) -> None:
-        if self._best:
-            self._controls.models.offer(self._best.repository)
+        shortlist = self._controls.store.state.shortlist
+        if shortlist and shortlist.best:
+            self._controls.models.offer(shortlist.best.model.repository)
         else:
             self._controls.models.open(is_getting=True)
 
@@ -120,6 +115,15 @@ class Welcome(QWidget):
     def _pair(self) -> None:
         stranger = next((each for each in self._controls.store.state.computers if each.can_pair), None)
         self._controls.pairing.ask("pair" if stranger else "address", stranger)
+
+
+def _model_to_get(state: State) -> tuple[str, str]:
+    if state.shortlist and (best := state.shortlist.best):
+        size = format_size(best.prospect.size_bytes)
+        return f"Get {best.model.title}", dotted(size, f"{best.speed} on {best.place}")
+    if state.is_shortlisting:
+        return "Get a model", "Measuring speeds, to find the best one for you…"
+    return "Get a model", "From a short list of good ones, or by search"
 
 
 def _next_step(state: State) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 from PySide6.QtWidgets import QLineEdit, QWidget
 
-from packtrain.models.catalogue import best_that_fits, catalogue
-from packtrain.models.fit import Room
+from packtrain.models.catalogue import catalogue
+from packtrain.models.shortlist import Shortlist
 from packtrain.models.starter import STARTER
 from packtrain.ui.actions.models import ModelActions
 from packtrain.ui.look.buttons import Button, Fold
@@ -45,7 +45,7 @@ class GetTab(QWidget):
 
     def show_page(self, page: ModelsPage, state: State) -> None:
         self.query.show_text(page.query)
-        self.status.say(_status(page))
+        self.status.say(_status(page, state))
         self.progress.show_work(bool(page.work))
         if page.offer:
             self.offer.show_offer(page.offer, page.holder, state)
@@ -54,7 +54,7 @@ class GetTab(QWidget):
         self._below_offer.setVisible(not is_listing)
         self.table.setVisible(is_listing)
         if page.hits is None:
-            self.table.show_rows(_catalogue_rows(state.room))
+            self.table.show_rows(_catalogue_rows(state.shortlist))
         else:
             self.table.show_rows(
                 {each.id: (each.id, counted(each.downloads, "download")) for each in page.hits}
@@ -74,19 +74,26 @@ class GetTab(QWidget):
             self._actions.set_token(token)
 
 
-def _status(page: ModelsPage) -> str:
+def _status(page: ModelsPage, state: State) -> str:
     if page.work or page.offer:
         return page.work
-    if page.hits is None:
-        return "Good models to begin with. Click one to see its versions."
-    return "GGUF models, the most downloaded first." if page.hits else "Nothing was found; try fewer words."
+    if page.hits is not None:
+        return (
+            "GGUF models, the most downloaded first." if page.hits else "Nothing was found; try fewer words."
+        )
+    if state.is_shortlisting and not state.shortlist:
+        return "Good models to begin with. Measuring how fast each would run…"
+    advice = state.shortlist.advice if state.shortlist else ""
+    return f"Good models to begin with. {advice or 'Click one to see its versions.'}"
 
 
-def _catalogue_rows(room: Room) -> dict[str, tuple[str, ...]]:
-    best = best_that_fits(room)
-    rows: dict[str, tuple[str, ...]] = {STARTER: ("Starter", "Tiny; proves your set-up in a minute", "", "")}
-    for each in catalogue():
-        title = dotted(each.title, "best fit" if each == best else "")
-        size = f"about {format_size(each.size_bytes)}"
-        rows[each.repository] = (title, each.note, size, room.verdict(each.size_bytes))
+def _catalogue_rows(shortlist: Shortlist | None) -> dict[str, tuple[str, ...]]:
+    rows: dict[str, tuple[str, ...]] = {STARTER: ("Starter", "Tiny; proves your set-up", "", "")}
+    if not shortlist:
+        return rows | {each.repository: (each.title, each.note, "", "") for each in catalogue()}
+    for each in shortlist.candidates:
+        model, size = each.model, format_size(each.prospect.size_bytes)
+        title = dotted(model.title, "recommended" if each == shortlist.best else "")
+        speed = f"{each.speed} on {each.place}" if each.place else "Too big"
+        rows[model.repository] = (title, model.note, size, speed)
     return rows

@@ -1,0 +1,140 @@
+"""How a model would run before it is downloaded, and so which quantisation of it to get."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from packtrain.models.catalogue import catalogue
+from packtrain.models.repositories import Variant
+from packtrain.models.shape import Shape
+from packtrain.planning.budget import Budget
+from packtrain.planning.cost import WORKLOADS, suited_to
+from packtrain.planning.model import ModelProfile
+from packtrain.planning.names import LOCAL, same_name
+from packtrain.planning.placement import LONGEST_DEFAULT_CONTEXT, draft_plan, fits, seconds_for
+from packtrain.planning.plan import Placement, Plan
+from packtrain.planning.values import Device, Site, devices_of
+
+# In order of preference, each also with "UD-" before it.
+_USUAL = ("Q4_K_M", "Q4_K_XL", "MXFP4", "Q4_K_S", "IQ4_XS", "Q4_0", "Q5_K_M", "Q6_K", "Q8_0")
+_FINER = ("Q5_K_M", "Q5_K_XL", "Q6_K", "Q6_K_XL", "Q8_0")
+
+# More bits are worth having only while replies stay this fast.
+FINER_TOKENS_PER_S = 30
+# Nor may they fill more of the GPU than this, since less may be free on another day.
+FINER_SHARE = 0.95
+# A model works well if it reads a document and answers within this time, and has room for an agent's work.
+BRISK_S, USEFUL_CONTEXT = 20, 32768
+# Fewer bits must make it this many times quicker, as when they let one GPU hold it all.
+WORTH_COARSER = 1.5
+
+
+class Prospect(Struct, frozen=True):
+    """One quantisation of a model, with the plan that a load would get. That is None if it does not fit."""
+
+    quantisation: str
+    size_bytes: int
+    plan: Plan | None
+
+    @property
+    def wait_s(self) -> float:
+        """For a long prompt and its reply."""
+        return seconds_for(self.plan, WORKLOADS["prompt"]) if self.plan else float("inf")
+
+    @property
+    def tokens_per_s(self) -> float:
+        return self.plan.cost.tokens_per_s if self.plan else 0.0
+
+    @property
+    def has_useful_context(self) -> bool:
+        return bool(self.plan and self.plan.options.context_length >= USEFUL_CONTEXT)
+
+
+def best_variant(variants: Sequence[Variant], sites: tuple[Site, ...]) -> Variant:
+    """Of one repository's. A model that is not in the catalogue is judged as a typical one of its size."""
+    by_kind = {each.quantisation or each.name: each for each in reversed(variants)}
+    sizes = {kind: each.size_bytes for kind, each in by_kind.items()}
+    known = next((each for each in catalogue() if same_name(each.repository, variants[0].repository)), None)
+    listed = {kind: size for kind, size in sizes.items() if known and kind in known.sizes}
+    # First of those, so that it is the one that the catalogue's list showed.
+    if known and listed and (prospect := best_prospect(known.shape, listed, sites)).plan:
+        return by_kind[prospect.quantisation]
+    shape = known.shape if known else Shape.typical(sizes[usual_of(sizes)])
+    prospect = best_prospect(shape, sizes, sites, is_guess=not known)
+    return by_kind[prospect.quantisation] if prospect.plan else variants[0]
+
+
+def usual_of(sizes: Mapping[str, int]) -> str:
+    """The quantisation with about four bits a weight, or else the one of middle size."""
+    ranked = (each for kind in _USUAL for each in sizes if each.removeprefix("UD-") == kind)
+    return next(ranked, sorted(sizes, key=sizes.__getitem__)[len(sizes) // 2])
+
+
+def best_prospect(
+    shape: Shape, sizes: Mapping[str, int], sites: tuple[Site, ...], *, is_guess: bool = False
+) -> Prospect:
+    """About four bits a weight; more where one GPU holds that, and fewer where only that works well.
+
+    No bits are given up for speed if the shape `is_guess`, since the model may be far quicker than it looks.
+    """
+
+    def prospect(kind: str) -> Prospect:
+        return Prospect(kind, sizes[kind], _plan(shape.profile(sizes[kind]), sites))
+
+    usual = prospect(usual_of(sizes))
+    largest_first = sorted(sizes, key=sizes.__getitem__, reverse=True)
+    if _has_speed_and_room_to_spare(usual, shape):
+        finer = (
+            prospect(each)
+            for each in largest_first
+            if each.removeprefix("UD-") in _FINER and sizes[each] > usual.size_bytes
+        )
+        return next((each for each in finer if _has_speed_and_room_to_spare(each, shape)), usual)
+    if _works_well(usual):
+        return usual
+    coarser = (prospect(each) for each in largest_first if sizes[each] < usual.size_bytes)
+    fitting = (each for each in itertools.chain([usual], coarser) if each.plan)
+    if is_guess:
+        return next(fitting, usual)
+    choices = list(fitting)
+    finest = next((each for each in choices if each.has_useful_context), choices[0] if choices else usual)
+    quicker = (each for each in choices if _works_well(each) and each.wait_s * WORTH_COARSER <= finest.wait_s)
+    return next(quicker, finest)
+
+
+def _works_well(prospect: Prospect) -> bool:
+    return prospect.has_useful_context and prospect.wait_s <= BRISK_S
+
+
+def _has_speed_and_room_to_spare(prospect: Prospect, shape: Shape) -> bool:
+    if not (plan := prospect.plan):
+        return False
+    first, *others = {each.id: each for each in (*plan.layout.holders, plan.layout.output)}.values()
+    return (
+        first.is_gpu
+        and not others
+        and plan.memory[first.id].total <= FINER_SHARE * Budget([first]).room(first)
+        and plan.options.context_length >= min(LONGEST_DEFAULT_CONTEXT, shape.trained_context)
+        and plan.cost.tokens_per_s >= FINER_TOKENS_PER_S
+    )
+
+
+def _plan(model: ModelProfile, sites: tuple[Site, ...]) -> Plan | None:
+    def suited(device: Device) -> Device:
+        return replace(device, profile=suited_to(model, device.profile))
+
+    if not devices_of(sites):
+        return None
+    with_model = tuple(
+        replace(
+            site,
+            devices=tuple(map(suited, site.devices)),
+            cpu=suited(site.cpu),
+            missing_bytes=0 if site.name == LOCAL else model.size_bytes,
+        )
+        for site in sites
+    )
+    plan = draft_plan(model, with_model, Placement())
+    return plan if fits(plan) else None
