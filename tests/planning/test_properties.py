@@ -13,6 +13,7 @@ from packtrain.planning.budget import with_headroom
 from packtrain.planning.cost import WORKLOADS, break_down
 from packtrain.planning.memory import memory_by_device
 from packtrain.planning.names import LOCAL
+from packtrain.planning.offload import prompt_gpu
 from packtrain.planning.placement import make_plan
 from packtrain.planning.plan import MAX_DEVICES, Layout, Options, Placement, Rule, Stage
 from packtrain.planning.planner import WORTH_SQUEEZING
@@ -45,7 +46,10 @@ def random_case(seed, *, nodes=(1, 4), layers=(2, 24), experts=0.3, plenty=(0.8,
         processor = cpu(sizes[0], dice.uniform(10, 90), allowance_bytes=limit)
         card = gpu(sizes[1], dice.uniform(50, 900), uses_ram=dice.random() < 0.25, allowance_bytes=limit)
         tuning = Tuning(flash_attention=dice.random() < 0.7, batch=dice.choice((512, 512, 2048)))
-        card = replace(card, profile=replace(card.profile, tuning=tuning))
+        upload = dice.choice((None, 0.1 * GB, 3 * GB, 12 * GB, 25 * GB))
+        card = replace(card, profile=replace(card.profile, tuning=tuning, upload_bytes_per_s=upload))
+        without_repack = dice.choice(((1, 1), (1.2, 2)))
+        processor = replace(processor, profile=replace(processor.profile, without_repack=without_repack))
         return dice.choice([[processor], [processor, card], [processor, card], *[[card]] * (name != LOCAL)])
 
     link, introduced = dice.choice((WIRED, WIFI)), dice.random() < 0.5
@@ -55,6 +59,7 @@ def random_case(seed, *, nodes=(1, 4), layers=(2, 24), experts=0.3, plenty=(0.8,
         goal=dice.choice(("reply", "prompt")),
         local_memory=int(each_gb * GB * 0.6) if dice.random() < 0.2 else None,
         run_on=LOCAL if dice.random() < 0.3 else None,
+        batch=dice.choice((None, None, 1024)),
     )
     return dice, model, sites, placement
 
@@ -80,19 +85,19 @@ def fits(layout, memory, placement, adjust=lambda device: device):
 
 def rating(model, sites, placement, layout):
     """Seconds, weighted against leaving this computer and a tight fit. Infinite if it does not fit."""
-    memory = memory_by_device(model, layout, Options(placement.context_length, "f16", Tuning()))
+    tuning = Tuning(batch=placement.batch or Tuning().batch)
+    memory = memory_by_device(model, layout, Options(placement.context_length, "f16", tuning))
     if not fits(layout, memory, placement):
         return math.inf
     workload, runner = WORKLOADS[placement.goal], next(each for each in sites if each.name == layout.runs_on)
-    pace = break_down(
-        model, runner, layout, Tuning().batch, workload.reply_depth, workload.prompt_depth
-    ).total
+    pace = break_down(model, runner, layout, tuning.batch, workload.reply_depth, workload.prompt_depth).total
     squeezing = 1 if fits(layout, memory, placement, with_headroom) else WORTH_SQUEEZING
     return pace.seconds(workload) * squeezing * (1 if runner.name == LOCAL else WORTH_LEAVING)
 
 
 def planned_rating(model, sites, placement):
-    plan = make_plan(model, sites, placement)
+    """With the batch given, since a larger one is chosen by another workload."""
+    plan = make_plan(model, sites, replace(placement, batch=placement.batch or Tuning().batch))
     return math.inf if plan.refusal else rating(model, sites, placement, plan.layout)
 
 
@@ -162,6 +167,22 @@ def test_on_small_cases_the_plan_is_the_best_of_all_and_refused_only_if_none_fit
         assert planned_rating(model, sites, placement) == pytest.approx(best, rel=ROUNDING - 1), seed
         refused.add(best == math.inf)
     assert refused == {False, True}
+
+
+def test_the_plan_is_the_best_of_all_where_a_gpu_computes_the_cpus_prompts():
+    offloaded = 0
+    for seed in range(120):
+        _, model, sites, placement = random_case(
+            seed, nodes=(1, 2), layers=(3, 5), experts=0, plenty=(1.3, 2.5)
+        )
+        placement = replace(placement, goal="prompt", local_memory=None)
+        rated = {
+            each: rating(model, sites, placement, each) for each in every_layout(model, sites, placement)
+        }
+        best = min(rated, key=rated.get)
+        assert planned_rating(model, sites, placement) == pytest.approx(rated[best], rel=ROUNDING - 1), seed
+        offloaded += rated[best] < math.inf and bool(prompt_gpu(best))
+    assert offloaded >= 5
 
 
 def test_moving_experts_never_does_worse_than_whole_layers():

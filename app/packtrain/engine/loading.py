@@ -13,6 +13,7 @@ from packtrain.engine.log import engine_errors_explained
 from packtrain.engine.tensor_names import exact_pattern
 from packtrain.errors import PacktrainError
 from packtrain.planning.memory import with_margin
+from packtrain.planning.offload import prompt_gpu
 from packtrain.planning.plan import MAX_DEVICES, Layout, Memory, Plan
 from packtrain.protocol.runner import Placed
 
@@ -89,6 +90,15 @@ def report_placement(
 
 
 def _slots(plan: Plan) -> list[tuple[str, int]]:
+    """The engine's devices, each with its number of layers. Weights in RAM are copied to the first GPU."""
+    layout, slots = plan.layout, _layer_slots(plan)
+    beside_runner = {each.id for each in layout.devices_on(layout.runs_on)}
+    if (gpu := prompt_gpu(layout)) and gpu.id != next(each for each, _ in slots if each in beside_runner):
+        return [(gpu.id, 0), *slots]
+    return slots
+
+
+def _layer_slots(plan: Plan) -> list[tuple[str, int]]:
     """The engine divides the last so many layers, then the output layer, among devices in this order."""
     layout = plan.layout
     slots = [(stage.device.id, stage.layers) for stage in layout.stages]

@@ -1,5 +1,6 @@
 """What real runs have shown, and what the user chose last time. Both are kept by certificate, not by name."""
 
+import math
 import time
 
 from msgspec.structs import replace
@@ -63,7 +64,9 @@ class Experience:
         """Each device takes the surprise in proportion to its share of the time."""
         layout, new_tokens = model.plan.layout, done.prompt_tokens - done.reused_tokens
         depths = done.prompt_tokens + done.tokens // 2, done.prompt_tokens - new_tokens // 2
-        parts = break_down(model.header.profile, runner, layout, model.plan.options.tuning.batch, *depths)
+        # A batch that is not full costs more for each token.
+        batch = math.ceil(new_tokens / math.ceil(new_tokens / model.plan.options.batch)) if new_tokens else 1
+        parts = break_down(model.header.profile, runner, layout, batch, *depths)
         seen = (
             1 / done.tokens_per_s if done.tokens >= TELLING_REPLY_TOKENS else None,
             done.first_token_s / new_tokens if new_tokens >= TELLING_PROMPT_TOKENS else None,
@@ -121,6 +124,7 @@ def _slowed(profile: DeviceProfile, factor: Pace) -> DeviceProfile:
         state_bytes_per_s=profile.state_bytes_per_s / factor.token_s,
         prompt_parameters_per_s=profile.prompt_parameters_per_s / factor.prompt_token_s,
         prompt_state_bytes_per_s=profile.prompt_state_bytes_per_s / factor.prompt_token_s,
+        upload_bytes_per_s=profile.upload_bytes_per_s and profile.upload_bytes_per_s / factor.prompt_token_s,
     )
 
 

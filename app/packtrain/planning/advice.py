@@ -103,6 +103,8 @@ def _reason(request: Request, plan: Plan, device: Device, is_stranger: bool) -> 
         return f"the model runs on {runner.name}, and only this computer uses that server"
     if device.node not in (LOCAL, runner.name, *runner.links):
         return f"{runner.name}, where the model runs, cannot reach {device.node}"
+    if device not in request.choices[device.node]:
+        return "an integrated GPU beside a discrete one is used only in a split by hand"
     per_layer = sum(use.weights + use.context for use in plan.memory.values()) // model.layers + 1
     room = Budget([device]).room(device) - max(use.work for use in plan.memory.values())
     if room < per_layer:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from packtrain.planning.memory import shortfalls, state_bytes
-from packtrain.planning.model import ModelProfile, Tensor
+from packtrain.planning.model import PROFILE_BATCH, ModelProfile, Tensor
+from packtrain.planning.offload import may_repack, prompt_gpu
 from packtrain.planning.plan import Cost, Goal, Layout, Memory, Options
 from packtrain.planning.route import Step, route
-from packtrain.planning.values import DeviceProfile, LinkProfile, Site
+from packtrain.planning.values import Device, DeviceProfile, LinkProfile, Site
 from packtrain.units import KB, MB
 
 # Measured with tests/benchmarks.
@@ -32,6 +33,18 @@ EXPERT_INPUTS = 4
 EXPERT_COMPANIONS = (".ffn_norm.", ".ffn_gate_inp.")
 # Attention apart from its cache gives back the new key, the new value and its result.
 ATTENTION_OUTPUTS = 3
+
+# Fitted to published results with tests/benchmarks/published.py.
+# On a GPU, choosing a layer's experts and adding up their results takes as many kernels as so many layers.
+ROUTING_LAYERS = 1.0
+# A GPU multiplies in tiles, so each expert that a batch uses costs it as much as so many more tokens would.
+EXPERT_PADDING_TOKENS = 80
+# Routing is uneven: half of the experts are still unused when a batch has so many tokens for each.
+HALF_USED_TOKENS = 4
+# From a GPU to experts in the same computer's RAM, and back.
+HANDOVER_S = 5e-5
+# A GPU reads the KV cache once for all the heads that share it. The models that time it have this many.
+TIMED_HEADS_PER_KV = 2
 
 _FLOAT_BYTES = 4
 _REQUEST_BYTES = KB // 2
@@ -68,33 +81,80 @@ class Pace(NamedTuple):
         return self.token_s * workload.reply_tokens + self.prompt_token_s * workload.prompt_tokens
 
 
+class Processor(NamedTuple):
+    """A device as it computes in one layout."""
+
+    profile: DeviceProfile
+    is_gpu: bool
+    # Of the GPU that computes its prompts.
+    prompt_profile: DeviceProfile | None = None
+
+
+def processor(device: Device, *, repacks: bool = False, prompts_on: Device | None = None) -> Processor:
+    profile = device.profile
+    if not repacks and profile.without_repack != (1, 1):
+        token, prompt = profile.without_repack
+        profile = replace(
+            profile,
+            weight_bytes_per_s=profile.weight_bytes_per_s / token,
+            prompt_parameters_per_s=profile.prompt_parameters_per_s / prompt,
+        )
+    return Processor(profile, device.is_gpu, prompts_on.profile if prompts_on else None)
+
+
 class Work(NamedTuple):
     """What one token asks of a device. Fields may be arrays, with an entry for each layer."""
 
     layers: float = 0
+    routed_layers: float = 0
     weight_bytes: float = 0
+    cpu_state_bytes: float = 0
+    gpu_state_bytes: float = 0
     prompt_parameters: float = 0
-    state_bytes: float = 0
     prompt_state_bytes: float = 0
+    # These are a token's share of what a whole batch needs once.
+    padding_parameters: float = 0
+    upload_bytes: float = 0
 
-    def pace_on(self, device: DeviceProfile) -> Pace:
-        return Pace(
-            self.layers * device.layer_s
-            + self.weight_bytes / device.weight_bytes_per_s
-            + self.state_bytes / device.state_bytes_per_s,
-            self.prompt_parameters / device.prompt_parameters_per_s
-            + self.prompt_state_bytes / device.prompt_state_bytes_per_s,
+    def pace_on(self, processor: Processor) -> Pace:
+        own, is_gpu, other = processor
+        token_s = (
+            (self.layers + self.routed_layers * ROUTING_LAYERS * is_gpu) * own.layer_s
+            + self.weight_bytes / own.weight_bytes_per_s
+            + (self.gpu_state_bytes if is_gpu else self.cpu_state_bytes) / own.state_bytes_per_s
+        )
+        if other and other.upload_bytes_per_s:
+            return Pace(token_s, self._prompt_s(other, True) + self.upload_bytes / other.upload_bytes_per_s)
+        return Pace(token_s, self._prompt_s(own, is_gpu))
+
+    def _prompt_s(self, profile: DeviceProfile, is_gpu: bool) -> float:
+        parameters = self.prompt_parameters + self.padding_parameters * is_gpu
+        return (
+            parameters / profile.prompt_parameters_per_s
+            + self.prompt_state_bytes / profile.prompt_state_bytes_per_s
         )
 
 
-def weights_work(model: ModelProfile, tensors: Iterable[Tensor]) -> Work:
-    size = parameters = 0.0
+def weights_work(model: ModelProfile, tensors: Iterable[Tensor], batch: int = PROFILE_BATCH) -> Work:
+    output_bytes = dense_bytes = dense_parameters = expert_bytes = expert_parameters = 0
     for tensor in tensors:
-        share = model.expert_share if tensor.is_expert else 1.0
-        size += tensor.size * share
-        # A prompt needs the output layer for its last token only.
-        parameters += tensor.parameters * share if tensor.layer is not None else 0
-    return Work(weight_bytes=size, prompt_parameters=parameters)
+        if tensor.layer is None:
+            # A prompt needs the output layer for its last token only.
+            output_bytes += tensor.size
+        elif tensor.is_expert:
+            expert_bytes += tensor.size
+            expert_parameters += tensor.parameters
+        else:
+            dense_bytes += tensor.size
+            dense_parameters += tensor.parameters
+    share = model.expert_share
+    used = batch * share / (batch * share + HALF_USED_TOKENS)
+    return Work(
+        weight_bytes=output_bytes + dense_bytes + expert_bytes * share,
+        prompt_parameters=dense_parameters + expert_parameters * share,
+        padding_parameters=expert_parameters * used * EXPERT_PADDING_TOKENS / batch,
+        upload_bytes=(dense_bytes + expert_bytes * used) / batch,
+    )
 
 
 def suited_to(model: ModelProfile, device: DeviceProfile) -> DeviceProfile:
@@ -120,11 +180,18 @@ def suited_to(model: ModelProfile, device: DeviceProfile) -> DeviceProfile:
     )
 
 
-def state_work(model: ModelProfile, layer: int, reply_depth: int, prompt_depth: int) -> Work:
+def state_work(model: ModelProfile, layer: int, batch: int, reply_depth: int, prompt_depth: int) -> Work:
     # A smaller KV type is less to read but more to decode, so it counts as 16 bits.
-    state = model.states[layer]
-    cache = [state_bytes(state, depth, "f16") - state.fixed_bytes for depth in (reply_depth, prompt_depth)]
-    return Work(1, 0, 0, *(state.fixed_bytes + size * model.heads_per_kv for size in cache))
+    state, fixed = model.states[layer], model.states[layer].fixed_bytes
+    in_reply, in_prompt = (state_bytes(state, depth, "f16") - fixed for depth in (reply_depth, prompt_depth))
+    return Work(
+        layers=1,
+        routed_layers=layer in model.layers_with_experts,
+        cpu_state_bytes=fixed + in_reply * model.heads_per_kv,
+        gpu_state_bytes=fixed + in_reply * TIMED_HEADS_PER_KV,
+        prompt_state_bytes=fixed + in_prompt * model.heads_per_kv,
+        upload_bytes=(fixed + in_prompt) / batch,
+    )
 
 
 class Traffic(NamedTuple):
@@ -184,6 +251,9 @@ class Breakdown:
     links: dict[str, Pace] = field(default_factory=dict)
     traffic: Traffic = field(default_factory=Traffic)
 
+    def add(self, device: Device, pace: Pace) -> None:
+        self.devices[device.id] = self.devices.get(device.id, Pace()).plus(pace)
+
     @property
     def network(self) -> Pace:
         return _total(self.links.values())
@@ -204,13 +274,22 @@ def break_down(
     steps = route(model, layout)
     result = Breakdown()
     first_layer = next(position for position, step in enumerate(steps) if step.state_of is not None)
+    host, gpu, home = layout.host, prompt_gpu(layout), steps[first_layer].device
+    processors = {each.id: processor(each) for each in layout.devices}
+    processors[host.id] = processor(host, repacks=may_repack(layout.devices_on(host.node)), prompts_on=gpu)
     for step in steps[first_layer:]:
-        if step.state_of is None:
-            work = weights_work(model, step.tensors)
-        else:
-            work = state_work(model, step.state_of, reply_depth, prompt_depth)
         device = step.device
-        result.devices[device.id] = result.devices.get(device.id, Pace()).plus(work.pace_on(device.profile))
+        if step.state_of is None:
+            work = weights_work(model, step.tensors, batch)
+        else:
+            home, work = device, state_work(model, step.state_of, batch, reply_depth, prompt_depth)
+        pace = work.pace_on(processors[device.id])
+        if device.id != home.id and device.node == home.node and any(each.is_expert for each in step.tensors):
+            pace = pace.plus(Pace(HANDOVER_S))
+        if gpu and device.id == host.id:
+            result.add(gpu, Pace(0, pace.prompt_token_s))
+            pace = Pace(pace.token_s)
+        result.add(device, pace)
     for node, traffic in _traffic(model, runner.name, steps, reply_depth).items():
         # A link that is not there yet is taken to be like the supply's.
         result.links[node] = traffic.pace_on(runner.links.get(node, runner.supply), batch)
@@ -254,11 +333,11 @@ def predict(
     overflow: bool = False,
 ) -> Cost:
     by_name = {site.name: site for site in sites}
-    parts = break_down(model, by_name[layout.runs_on], layout, options.tuning.batch)
+    parts = break_down(model, by_name[layout.runs_on], layout, options.batch)
     overflow_bytes = shortfalls(layout.devices, memory).get(layout.host.id, 0) if overflow else 0
     # A system pages out what it has not used for longest, which is just what comes next: so all is read.
     disk_s = memory[layout.host.id].weights / model.disk_bytes_per_s if overflow_bytes else 0.0
-    total = parts.total.plus(Pace(disk_s * model.expert_share, disk_s / options.tuning.batch))
+    total = parts.total.plus(Pace(disk_s * model.expert_share, disk_s / options.batch))
     transfer_bytes, transfer_s, load_s = _loading(model, by_name, layout, memory)
     return Cost(
         tokens_per_s=1 / total.token_s,

@@ -45,7 +45,7 @@ def spread_layout(
         devices, key=lambda each: (budget.room(each), each.profile.weight_bytes_per_s), reverse=True
     )
     roomiest, *others = ranked[: max(1, MAX_DEVICES - len(ruled))]
-    work = WorkSizes(model, options).of({each.id: Duty.LAYERS for each in devices}, None)
+    work = WorkSizes(model, options, devices).of({each.id: Duty.LAYERS for each in devices}, None)
     stages, left, layer_bytes = [], model.layers, sum(sizes) // model.layers + 1
     # A device that shares a pool with the roomiest would only take its memory, and need a work buffer too.
     budget.take(roomiest, budget.room(roomiest))

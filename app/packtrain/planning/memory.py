@@ -14,6 +14,8 @@ from packtrain.units import MB, format_size
 KV_SIZE: dict[KvType, float] = {"f16": 1.0, "q8_0": 34 / 64, "q4_0": 18 / 64}
 
 _FLOAT_BYTES = 4
+# How the engine's names for Metal devices begin.
+_METAL = "MTL"
 # Copies of a batch's activations: beside a part of the layers, and where they are only prepared or received.
 _COPIES_WITH_LAYERS, _COPIES_WITHOUT = 3, 7
 
@@ -61,7 +63,7 @@ def _cached(state: LayerState, tokens: int, batch: int) -> int:
 class WorkSizes:
     """The work buffers of one model with one set of options."""
 
-    def __init__(self, model: ModelProfile, options: Options) -> None:
+    def __init__(self, model: ModelProfile, options: Options, devices: Iterable[Device]) -> None:
         flash, tokens = options.tuning.flash_attention, padded(options.context_length)
         batch = min(options.tuning.batch, tokens)
         work = model.work_with_flash_attention if flash else model.work
@@ -76,6 +78,13 @@ class WorkSizes:
         experts = work.least * batch // PROFILE_BATCH + _COPIES_WITH_LAYERS * activations + fixed
         self._masks = mask_row * tokens + window_mask
         self._borrowed = 2 * model.largest_layer_tensor_bytes
+        # For flash attention, a GPU makes a 16-bit copy of one layer's quantised cache. Metal sets that
+        # much aside for any cache.
+        self._cache_copy = flash * max(
+            each.bytes_per_token * _cached(each, tokens, batch) for each in set(model.states)
+        )
+        gpus = [each for each in devices if each.is_gpu]
+        self._copiers = {each.id for each in gpus if options.kv_type != "f16" or each.name.startswith(_METAL)}
         self._by_duty = {
             Duty.INPUT_OR_OUTPUT: _COPIES_WITHOUT * activations + fixed,
             Duty.EXPERTS: experts,
@@ -86,13 +95,16 @@ class WorkSizes:
         """For the devices of one node, by id. `host_id` is given if the runner is there."""
         sizes = {}
         for device_id, duty in duties.items():
-            size = self._by_duty[duty]
+            size = 0
             if device_id == host_id:
                 # The runner's CPU makes the attention masks, even if it has no use for them.
-                size += self._masks * (duty != Duty.LAYERS)
+                size = self._masks * (duty != Duty.LAYERS)
             elif host_id and duties[host_id] != Duty.INPUT_OR_OUTPUT:
                 # For a prompt, the engine copies weights from the runner's RAM to its GPU, one after another.
-                size += self._borrowed
+                size, duty = self._borrowed, max(duty, duties[host_id])
+            size += self._by_duty[duty] + self._cache_copy * (
+                duty == Duty.LAYERS and device_id in self._copiers
+            )
             sizes[device_id] = with_margin(size)
         return sizes
 
@@ -116,7 +128,7 @@ def memory_by_device(model: ModelProfile, layout: Layout, options: Options) -> d
                 duties[device] = max(duties[device], duty_for(step.tensors))
     for device, tensor in outside_layers:
         weights[device] += tensor.size
-    sizes = WorkSizes(model, options)
+    sizes = WorkSizes(model, options, layout.devices)
     at_runner = {each.id: duties[each.id] for each in layout.devices_on(layout.runs_on)}
     work = sizes.of(duties, None) | sizes.of(at_runner, layout.host.id)
     return {device: Memory(weights[device], context[device], work[device]) for device in duties}

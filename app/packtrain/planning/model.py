@@ -92,6 +92,10 @@ class ModelProfile(Struct, frozen=True, dict=True):
         return tuple(tuple(sorted(each, key=_position_in_layer)) for each in layers)
 
     @cached_property
+    def layers_with_experts(self) -> frozenset[int]:
+        return frozenset(each.layer for each in self.tensors if each.is_expert and each.layer is not None)
+
+    @cached_property
     def largest_layer_tensor_bytes(self) -> int:
         return max((each.size for layer in self.layer_tensors for each in layer), default=0)
 

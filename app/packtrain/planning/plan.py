@@ -108,6 +108,11 @@ class Options(Struct, frozen=True):
     kv_type: KvType
     tuning: Tuning
 
+    @property
+    def batch(self) -> int:
+        """The most tokens that the engine takes at once."""
+        return min(self.tuning.batch, self.context_length)
+
 
 class Memory(Struct, frozen=True):
     weights: Size = 0

@@ -3,18 +3,25 @@
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 
+from msgspec.structs import replace
+
 from packtrain.planning.budget import with_headroom
-from packtrain.planning.cost import WORKLOADS, break_down, predict
+from packtrain.planning.cost import WORKLOADS, Workload, break_down, predict
 from packtrain.planning.layouts import split_layouts, spread_layout
 from packtrain.planning.memory import memory_by_device, shortfalls
 from packtrain.planning.names import LOCAL
-from packtrain.planning.plan import MAX_DEVICES, Layout, Memory, Options, Plan
-from packtrain.planning.request import Request, bias_against
+from packtrain.planning.offload import prompt_gpu
+from packtrain.planning.plan import MAX_DEVICES, Goal, Layout, Memory, Options, Plan
+from packtrain.planning.request import MAX_BATCH, Request, bias_against
 from packtrain.planning.tuning import fastest_tuning, lean_tuning
 from packtrain.planning.values import Tuning
 
 # A plan that leaves no headroom may fail to load, so it must be this much faster than one that does.
 WORTH_SQUEEZING = 1.2
+# A larger batch takes memory, so it must gain this much. It is judged by a turn whose prompt fills it.
+WORTH_A_LARGER_BATCH = 1.03
+LARGER_BATCHES = (1024, 2048, MAX_BATCH)
+BATCH_WORKLOADS: dict[Goal, Workload] = {"reply": Workload(4000, 1000), "prompt": WORKLOADS["prompt"]}
 
 
 class Fit(IntEnum):
@@ -35,22 +42,11 @@ class Planner:
 
     def fastest(self, context: int) -> Plan | None:
         """None if nothing fits."""
-        options = self._lean_options(context)
-        timed = [(self._seconds(layout, options), layout) for layout in self._layouts(options)]
-        ranked: list[tuple[tuple[int, float], Layout, Fit]] = []
-        for seconds, layout in sorted(timed, key=lambda each: each[0]):
-            fit = self._fit(layout, options)
-            if fit == Fit.OVERFLOWING:
-                # The disk is so slow that only what is read from it counts.
-                ranked.append(((self.price(layout, options).cost.overflow_bytes, seconds), layout, fit))
-            elif fit != Fit.SHORT:
-                ranked.append(((0, seconds * (WORTH_SQUEEZING if fit == Fit.TIGHT else 1)), layout, fit))
-            if fit == Fit.ROOMY:
-                break
-        if not ranked:
+        if not (found := self._fastest_layout(self._lean_options(context))):
             return None
-        _, layout, fit = min(ranked, key=lambda each: each[0])
-        return self._tuned(layout, context, fit)
+        layout, fit = found
+        plan = self._tuned(layout, context, fit)
+        return plan if self._placement.batch else self._with_best_batch(plan, fit)
 
     def fits(self, context: int) -> bool:
         """Quicker than `fastest`."""
@@ -65,6 +61,46 @@ class Planner:
     def shortfalls(self, plan: Plan) -> dict[str, int]:
         """By device id, less what may stay on the disk."""
         return self._shortfalls(plan.layout, plan.memory)
+
+    def _fastest_layout(self, options: Options) -> tuple[Layout, Fit] | None:
+        workload = WORKLOADS[self._placement.goal]
+        timed = [(self._seconds(layout, options, workload), layout) for layout in self._layouts(options)]
+        ranked: list[tuple[tuple[int, float], Layout, Fit]] = []
+        for seconds, layout in sorted(timed, key=lambda each: each[0]):
+            fit = self._fit(layout, options)
+            if fit == Fit.OVERFLOWING:
+                # The disk is so slow that only what is read from it counts.
+                ranked.append(((self.price(layout, options).cost.overflow_bytes, seconds), layout, fit))
+            elif fit != Fit.SHORT:
+                ranked.append(((0, seconds * (WORTH_SQUEEZING if fit == Fit.TIGHT else 1)), layout, fit))
+            if fit == Fit.ROOMY:
+                break
+        return min(ranked, key=lambda each: each[0])[1:] if ranked else None
+
+    def _with_best_batch(self, plan: Plan, fit: Fit) -> Plan:
+        """Weights in RAM are copied once for each batch, so a larger one can be worth moving more there."""
+        workload, first = BATCH_WORKLOADS[self._placement.goal], plan
+        best_s = self._seconds(plan.layout, plan.options, workload)
+        for batch in LARGER_BATCHES:
+            if not first.options.tuning.batch < batch <= first.options.context_length:
+                continue
+            layout, options = (
+                first.layout,
+                replace(first.options, tuning=replace(first.options.tuning, batch=batch)),
+            )
+            if self._fit(layout, options) > min(fit, Fit.TIGHT):
+                found = self._fastest_layout(options) if prompt_gpu(layout) else None
+                if not found or found[1] > min(fit, Fit.TIGHT):
+                    break
+                layout = found[0]
+                tuning = fastest_tuning(layout, self._placement)
+                options = replace(
+                    options,
+                    tuning=replace(tuning, batch=batch, flash_attention=options.tuning.flash_attention),
+                )
+            if (seconds := self._seconds(layout, options, workload)) * WORTH_A_LARGER_BATCH < best_s:
+                plan, best_s = self.price(layout, options), seconds
+        return plan
 
     def _shortfalls(self, layout: Layout, memory: dict[str, Memory]) -> dict[str, int]:
         short, host = shortfalls(layout.devices, memory), layout.host
@@ -81,10 +117,10 @@ class Planner:
             return Fit.TIGHT
         return Fit.SHORT if self._shortfalls(layout, memory) else Fit.OVERFLOWING
 
-    def _seconds(self, layout: Layout, options: Options) -> float:
-        workload, runner = WORKLOADS[self._placement.goal], self.request.site(layout.runs_on)
+    def _seconds(self, layout: Layout, options: Options, workload: Workload) -> float:
+        runner = self.request.site(layout.runs_on)
         depths = workload.reply_depth, workload.prompt_depth
-        pace = break_down(self._model, runner, layout, options.tuning.batch, *depths).total
+        pace = break_down(self._model, runner, layout, options.batch, *depths).total
         return pace.seconds(workload) * bias_against(layout.runs_on)
 
     def _lean_options(self, context: int) -> Options:

@@ -11,7 +11,7 @@ from packtrain.planning.names import LOCAL, is_server, same_name
 from packtrain.planning.plan import MAX_DEVICES, Placement
 from packtrain.planning.rules import apply_rules
 from packtrain.planning.split import find_device
-from packtrain.planning.values import Device, Site, devices_of
+from packtrain.planning.values import Device, Site, devices_of, without_lesser_gpus
 from packtrain.units import format_size
 
 MIN_CONTEXT = 64
@@ -39,7 +39,9 @@ class Request:
         self.named_nodes = {each.node for each in named}
         # By node name, the devices that the planner may choose.
         self.choices = {
-            site.name: tuple(each for each in site.devices if each.id not in placement.excluded)
+            site.name: without_lesser_gpus(
+                [each for each in site.devices if each.id not in placement.excluded]
+            )
             for site in self.sites
         }
         self.runners = self._runners()

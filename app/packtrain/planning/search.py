@@ -164,7 +164,7 @@ class Search:
     def __init__(self, request: Request, options: Options) -> None:
         self._request = request
         self._layers = request.model.layers
-        self._batch = options.tuning.batch
+        self._batch = options.batch
         self._totals = Totals(request, options)
         self._token_s = Pace(TOKEN_S).seconds(self._totals.workload)
         self._visits_s: dict[LinkProfile, tuple[float, float]] = {}

@@ -10,11 +10,21 @@ import numpy.typing as npt
 from msgspec.structs import replace
 
 from packtrain.planning.budget import pools_of, pools_of_all, with_headroom
-from packtrain.planning.cost import WORKLOADS, Work, state_work, weights_work
+from packtrain.planning.cost import (
+    HANDOVER_S,
+    WORKLOADS,
+    Pace,
+    Processor,
+    Work,
+    processor,
+    state_work,
+    weights_work,
+)
 from packtrain.planning.memory import Duty, WorkSizes, context_bytes, duty_for
+from packtrain.planning.offload import best_for_prompts, may_repack
 from packtrain.planning.plan import Options, Override, Stage
 from packtrain.planning.request import Request
-from packtrain.planning.values import Device, DeviceProfile, Site
+from packtrain.planning.values import Device, Site, devices_of
 
 Array = npt.NDArray[Any]
 
@@ -34,10 +44,11 @@ class Totals:
     def __init__(self, request: Request, options: Options) -> None:
         model = request.model
         self.workload = WORKLOADS[request.placement.goal]
-        self.work_sizes = WorkSizes(model, options)
+        self.work_sizes = WorkSizes(model, options, devices_of(request.sites))
         by_name = {each.name: each for each in model.tensors} if request.overrides else {}
         self.ruled = [(each, duty_for(by_name[name] for name in each.tensors)) for each in request.overrides]
         moved = {name for each in request.overrides for name in each.tensors}
+        tables = {each.name for each in model.input_tensors}
         inputs, outputs, *layers = (
             [each for each in tensors if each.name not in moved]
             for tensors in (model.input_tensors, model.output_tensors, *model.layer_tensors)
@@ -50,20 +61,35 @@ class Totals:
         self.bytes = self.context_bytes + _totals([sum(each.size for each in layer) for layer in layers])
         self.expert_bytes = _totals([sum(each.size for each in layer) for layer in self.experts])
 
-        depths = self.workload.reply_depth, self.workload.prompt_depth
-        states = [state_work(model, layer, *depths) for layer in range(model.layers)]
-        self._work = _total_work(np.add([weights_work(model, each) for each in layers], states))
-        self._expert_work = _total_work([weights_work(model, each) for each in self.experts])
-        self._output_work = weights_work(model, outputs)
-        self._seconds: dict[DeviceProfile, Seconds] = {}
+        has_experts = [bool(each) for each in self.experts]
+        self.handover_s = _totals(has_experts) * Pace(HANDOVER_S).seconds(self.workload)
 
-    def seconds_on(self, profile: DeviceProfile) -> "Seconds":
-        if profile not in self._seconds:
-            parts = self._work, self._expert_work, self._output_work
-            self._seconds[profile] = Seconds(
-                *(each.pace_on(profile).seconds(self.workload) for each in parts)
+        batch, depths = options.batch, (self.workload.reply_depth, self.workload.prompt_depth)
+        states = [state_work(model, layer, batch, *depths) for layer in range(model.layers)]
+        self._work = _total_work(np.add([weights_work(model, each, batch) for each in layers], states))
+        self._expert_work = _total_work([weights_work(model, each, batch) for each in self.experts])
+        self._output_work = weights_work(model, outputs)
+        self._ruled_work = [
+            (
+                each.device.id,
+                weights_work(model, (by_name[name] for name in each.tensors if name not in tables), batch),
             )
-        return self._seconds[profile]
+            for each in request.overrides
+        ]
+        self._seconds: dict[Processor, Seconds] = {}
+
+    def seconds_on(self, processor: Processor) -> "Seconds":
+        if processor not in self._seconds:
+            parts = self._work, self._expert_work, self._output_work
+            self._seconds[processor] = Seconds(
+                *(each.pace_on(processor).seconds(self.workload) for each in parts)
+            )
+        return self._seconds[processor]
+
+    def ruled_seconds(self, device_id: str, processor: Processor) -> float:
+        """For what rules have put on that device."""
+        works = (work for its_id, work in self._ruled_work if its_id == device_id)
+        return sum(work.pace_on(processor).seconds(self.workload) for work in works)
 
 
 def _total_work(by_layer: Any) -> Work:
@@ -85,6 +111,10 @@ class Share(NamedTuple):
     output: Device | None
     # The CPU that holds as many of the experts as the team's last to be filled cannot.
     spill: Device | None
+    # The GPU that computes prompts for the runner's CPU.
+    prompt_gpu: Device | None = None
+    # Whether it has the whole model, if its price holds only one way.
+    is_whole: bool | None = None
 
 
 class Filling(NamedTuple):
@@ -121,11 +151,10 @@ class Holder:
         everything = (*site.devices, site.cpu)
         self._free = pools_of_all(map(with_headroom, everything) if terms.headroom else everything)
         self._pools = {each.id: tuple(pools_of(each)) for each in everything}
-        self._seconds = {each.id: totals.seconds_on(each.profile) for each in everything}
-        if self._on_disk:
-            self._seconds[self._on_disk] = totals.seconds_on(
-                _on_disk(site.cpu, request.model.disk_bytes_per_s)
-            )
+        self._everything = {each.id: each for each in everything}
+        self._disk_bytes_per_s = request.model.disk_bytes_per_s
+        self._seconds = {each.id: totals.seconds_on(processor(each)) for each in everything}
+        self._seconds[site.cpu.id] = totals.seconds_on(self._cpu_processor([], None))
         # Slowest first.
         self._devices = sorted(request.choices[site.name], key=self._total_seconds, reverse=True)
         self._duties = {site.cpu.id: Duty.INPUT_OR_OUTPUT} if is_runner else {}
@@ -157,7 +186,7 @@ class Holder:
                 # As in a split by hand that gives this computer no layers.
                 outputs = [*outputs, self._host]
             for output in (None, *outputs):
-                yield Share(team, output, spill)
+                yield from self._with_prompt_gpu(Share(team, output, spill))
 
     def added_devices(self, share: Share) -> int:
         """Those that are in use anyway do not count."""
@@ -167,14 +196,19 @@ class Holder:
 
     def fill(self, share: Share, first: Any, end: Any) -> Filling:
         """For the layers from `first` up to `end`, which may be arrays. Faster devices take all they can."""
-        totals, (team, output, spill) = self._totals, share
+        totals, (team, output, spill, *_) = self._totals, share
         left = self._after_fixed_needs(share)
+        cpu = self._cpu_processor(self._in_use(share), share.prompt_gpu)
+        times = self._seconds | {self._cpu.id: totals.seconds_on(cpu)}
         seconds: Any = _DEVICE_S * self.added_devices(share)
-        seconds += self._seconds[output.id].output if output else 0
+        seconds += times[output.id].output if output else 0
+        seconds += totals.ruled_seconds(self._cpu.id, cpu) if self._host else 0
         fits = first < end if team else first == end
+        if share.is_whole is not None:
+            fits = fits & ((end == len(totals.experts)) == share.is_whole)
         waiting, front, back, spilled = list(team), [first], [end], (first, first)
         while waiting:
-            at_back = self._total_seconds(waiting[-1]) <= self._total_seconds(waiting[0])
+            at_back = times[waiting[-1].id].layers[-1] <= times[waiting[0].id].layers[-1]
             device = waiting.pop(-1 if at_back else 0).id
             sizes = totals.context_bytes if device == self._on_disk else totals.bytes
             start, stop = front[-1], back[0]
@@ -185,7 +219,7 @@ class Holder:
                 stop = np.searchsorted(sizes, sizes[start] + self._room(left, device), "right") - 1
                 front.append(stop := np.maximum(stop, start))
             fits = fits & (start < stop)
-            size, time = sizes[stop] - sizes[start], self._seconds[device]
+            size, time = sizes[stop] - sizes[start], times[device]
             seconds = seconds + (time.layers[stop] - time.layers[start])
             if spill and not waiting:
                 experts = totals.expert_bytes
@@ -193,7 +227,7 @@ class Holder:
                 last = np.minimum(np.searchsorted(experts, experts[start] + excess), stop)
                 fits = fits & (excess > 0)
                 spilled, moved = (start, last), experts[last] - experts[start]
-                slower = self._seconds[spill.id].experts - time.experts
+                slower = times[spill.id].experts - time.experts + totals.handover_s
                 seconds = seconds + (slower[last] - slower[start])
                 self._take_weights(left, spill.id, moved)
                 size = size - moved
@@ -229,6 +263,27 @@ class Holder:
             teams += [team[::-1] for team in teams]
         # Only in the first place does the runner's CPU not need one of the engine's back ends.
         return list(dict.fromkeys(tuple(sorted(team, key=lambda each: each != self._host)) for team in teams))
+
+    def _with_prompt_gpu(self, share: Share) -> list[Share]:
+        """The same cases as in `offload.prompt_gpu`, but it is not yet known if there will be lenders."""
+        host = self._host
+        if not host or share.output == host or not (gpu := best_for_prompts(self._in_use(share))):
+            return [share]
+        if host not in share.team:
+            return [share._replace(prompt_gpu=gpu)]
+        if not share.output:
+            return [share]
+        return [share._replace(is_whole=False), share._replace(prompt_gpu=gpu, is_whole=True)]
+
+    def _cpu_processor(self, in_use: Sequence[Device], prompt_gpu: Device | None) -> Processor:
+        cpu = processor(self._cpu, repacks=bool(self._host) and may_repack(in_use), prompts_on=prompt_gpu)
+        if not self._on_disk:
+            return cpu
+        rate = 1 / (1 / cpu.profile.weight_bytes_per_s + 1 / self._disk_bytes_per_s)
+        return cpu._replace(profile=replace(cpu.profile, weight_bytes_per_s=rate))
+
+    def _in_use(self, share: Share) -> list[Device]:
+        return [self._everything[each] for each in self._duties_in(share)]
 
     def _duties_in(self, share: Share) -> dict[str, Duty]:
         duties = dict(self._duties)
@@ -266,9 +321,3 @@ class Holder:
     def _take_weights(self, left: dict[str, Any], device_id: str, size: Any) -> None:
         if device_id != self._on_disk:
             self._take(left, device_id, size)
-
-
-def _on_disk(cpu: Device, disk_bytes_per_s: float) -> DeviceProfile:
-    return replace(
-        cpu.profile, weight_bytes_per_s=1 / (1 / cpu.profile.weight_bytes_per_s + 1 / disk_bytes_per_s)
-    )

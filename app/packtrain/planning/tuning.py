@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from packtrain.planning.offload import may_repack, prompt_gpu
 from packtrain.planning.plan import Layout, Placement
 from packtrain.planning.values import Tuning
 
@@ -9,7 +10,7 @@ from packtrain.planning.values import Tuning
 def fastest_tuning(layout: Layout, placement: Placement) -> Tuning:
     """One setting serves the whole model, so the device that takes most of the time has the say."""
     slowest = max(layout.stages, key=lambda each: each.layers / each.device.profile.weight_bytes_per_s)
-    main, host = slowest.device.profile.tuning, layout.host.profile.tuning
+    main, host = (prompt_gpu(layout) or slowest.device).profile.tuning, layout.host.profile.tuning
     return Tuning(
         threads=placement.threads or host.threads,
         prompt_threads=placement.threads or host.prompt_threads,
@@ -17,7 +18,7 @@ def fastest_tuning(layout: Layout, placement: Placement) -> Tuning:
         flash_attention=main.flash_attention or placement.kv_type != "f16",
         batch=placement.batch or main.batch,
         # Repacked weights are a copy in RAM, which cannot be left on the disk.
-        repack=host.repack and not placement.overflow,
+        repack=host.repack and not placement.overflow and may_repack(layout.devices_on(layout.runs_on)),
     )
 
 
