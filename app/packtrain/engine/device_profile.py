@@ -216,6 +216,8 @@ class _Bench:
     def _attention(self, shape: Shape, depth: int) -> tuple[bool, Pace]:
         """Whether flash attention wins, and the seconds for each byte of the cache then."""
         size = shape.attention_bytes(depth)
+        # For a token, a GPU reads the cache once for all the heads that share it.
+        read = size / shape.heads_per_kv if self._device.is_gpu else size
         with self._model(shape, depth=depth) as llama:
 
             def trial(choice: tuple[bool, bool]) -> Pace:
@@ -230,7 +232,7 @@ class _Bench:
             pairs = zip(timed[flash, False], timed[flash, True], strict=True)
             token_s, prompt_token_s = (max(deep - shallow, deep / 20) for shallow, deep in pairs)
             # A prompt's tokens are half as deep as its end, on average.
-            paces[flash] = Pace(token_s / size, prompt_token_s / (size / 2))
+            paces[flash] = Pace(token_s / read, prompt_token_s / (size / 2))
         flash = _fastest({each: timed[each, True].seconds(MIX) for each in paces}, COSTLY_GAIN)
         return flash, paces[flash]
 

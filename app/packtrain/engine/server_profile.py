@@ -84,7 +84,7 @@ def measure_server(device: Device, fail: Callable[[PacktrainError], object]) -> 
         engine_errors_explained(f"{device.id} could not be measured"),
         tempfile.TemporaryDirectory() as folder,
     ):
-        return _Bench(handle, Path(folder, "model.gguf")).profile(device.free_bytes)
+        return _Bench(handle, Path(folder, "model.gguf")).profile(device)
 
 
 class _Bench:
@@ -92,10 +92,10 @@ class _Bench:
         self._handle = handle
         self._path = path
 
-    def profile(self, free_bytes: int) -> DeviceProfile:
+    def profile(self, device: Device) -> DeviceProfile:
         medium_s = _less(self._pace(MEDIUM), self._pace(_bare(MEDIUM))).prompt_token_s
         is_slow, is_fast = medium_s > SLOW_PROMPT_TOKEN_S, medium_s < FAST_PROMPT_TOKEN_S
-        heavy = HEAVY_FOR_A_GPU if is_fast and free_bytes > 2 * GB else MEDIUM if is_slow else HEAVY
+        heavy = HEAVY_FOR_A_GPU if is_fast and device.free_bytes > 2 * GB else MEDIUM if is_slow else HEAVY
         tokens, bare = LONG_PROMPT if is_fast else SHORT_PROMPT, _bare(heavy)
         pace = _less(self._pace(heavy, tokens), self._pace(bare, tokens))
         thin_s = _less(self._pace(THIN), self._pace(_bare(THIN))).token_s / (THIN.layers - 1)
@@ -103,10 +103,12 @@ class _Bench:
         overhead_s = min(thin_s * (heavy.layers - 1), pace.token_s / 2)
         byte_s = (pace.token_s - overhead_s) / (heavy.weight_bytes - bare.weight_bytes)
         attention = self._attention(DEPTH // 4 if is_slow else DEPTH)
+        # For a token, a GPU reads the cache once for all the heads that share it.
+        cache_byte_s = attention.token_s * (ATTENTIVE.heads_per_kv if device.is_gpu else 1)
         return DeviceProfile(
             layer_s=SUSTAINED * max(thin_s - byte_s * THIN.weight_bytes / THIN.layers, 0.0),
             weight_bytes_per_s=1 / (SUSTAINED * byte_s),
-            state_bytes_per_s=1 / (SUSTAINED * attention.token_s),
+            state_bytes_per_s=1 / (SUSTAINED * cache_byte_s),
             prompt_parameters_per_s=(heavy.prompt_parameters - bare.prompt_parameters) / pace.prompt_token_s,
             prompt_state_bytes_per_s=1 / attention.prompt_token_s,
             encodings=() if is_slow else self._encoding_costs(HEAVY._replace(layers=2)),

@@ -43,8 +43,6 @@ EXPERT_PADDING_TOKENS = 80
 HALF_USED_TOKENS = 4
 # From a GPU to experts in the same computer's RAM, and back.
 HANDOVER_S = 5e-5
-# A GPU reads the KV cache once for all the heads that share it. The models that time it have this many.
-TIMED_HEADS_PER_KV = 2
 
 _FLOAT_BYTES = 4
 _REQUEST_BYTES = KB // 2
@@ -188,7 +186,8 @@ def state_work(model: ModelProfile, layer: int, batch: int, reply_depth: int, pr
         layers=1,
         routed_layers=layer in model.layers_with_experts,
         cpu_state_bytes=fixed + in_reply * model.heads_per_kv,
-        gpu_state_bytes=fixed + in_reply * TIMED_HEADS_PER_KV,
+        # A GPU reads the cache once for all the heads that share it.
+        gpu_state_bytes=fixed + in_reply,
         prompt_state_bytes=fixed + in_prompt * model.heads_per_kv,
         upload_bytes=(fixed + in_prompt) / batch,
     )
