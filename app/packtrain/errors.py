@@ -17,5 +17,16 @@ class FaultError(PacktrainError):
     """A process, a link or a computer went away. Unlike a refusal, it is worth planning again."""
 
 
+class UnderestimateError(PacktrainError):
+    """The engine's dry run needs more memory than the plan said, and more than there is.
+
+    `excess` is how much more than the plan, by device id. A plan that allows for it may fit.
+    """
+
+    def __init__(self, message: str, excess: dict[str, int]) -> None:
+        super().__init__(message)
+        self.excess = excess
+
+
 class ProtocolError(ConnectionError):
     """The other side sent something that the protocol does not allow."""

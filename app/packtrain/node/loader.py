@@ -9,7 +9,7 @@ from typing import NoReturn, TypeVar
 
 from msgspec.structs import replace
 
-from packtrain.errors import FaultError, PacktrainError
+from packtrain.errors import FaultError, PacktrainError, UnderestimateError
 from packtrain.models.library import Model
 from packtrain.network.identity import Identity
 from packtrain.node.events import ActiveModel, Emit, LoadProgress, ModelChanged
@@ -22,13 +22,14 @@ from packtrain.node.pool import Pool
 from packtrain.node.server import Server
 from packtrain.node.steering import Steering
 from packtrain.node.surveyor import Outlook, Surveyor
-from packtrain.planning.memory import counted_as_used, short_of_memory, shortfalls
+from packtrain.planning.memory import counted_as_used
 from packtrain.planning.names import LOCAL, is_server
 from packtrain.planning.plan import Placement, Plan
 from packtrain.planning.split import node_named_in
 from packtrain.planning.values import Site
 from packtrain.planning.wishes import spelled_out
 from packtrain.processes.awake import staying_awake
+from packtrain.processes.child import ChildDiedError
 from packtrain.processes.runner import RunnerLink, Stream, UnloadedError, loaded_runner
 from packtrain.processes.tasks import cancel, first_of
 from packtrain.protocol.framing import Progress
@@ -39,6 +40,8 @@ from packtrain.protocol.runner import Confirmed, Load, Loaded, Proceed
 T = TypeVar("T")
 
 EJECT_DEADLINE_S = 15.0
+# How often a load is planned again after its dry run has found it too large.
+REPLANS = 3
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Wish:
     placement: Placement
     # The other computers in the first plan.
     lenders: tuple[Lender | Server, ...]
+    # By device id, the memory that dry runs have needed beyond the planner's figures.
+    excess: dict[str, int]
     withdrawn: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def pursue(self, work: Awaitable[T]) -> T:
@@ -117,12 +122,26 @@ class Loader:
         """`placement` is what the plan was made from. Recovery stays within it."""
         if plan.refusal:
             raise PacktrainError(plan.refusal)
+        excess: dict[str, int] = {}
+        for _ in range(REPLANS):
+            try:
+                return await self._load(outlook, plan, placement, excess)
+            except UnderestimateError as error:
+                excess |= error.excess
+                if (plan := outlook.allowing_for(excess).plan(placement)).refusal:
+                    raise
+                self._report(Progress("The model needs more memory than predicted; planning again", 0))
+        return await self._load(outlook, plan, placement, excess)
+
+    async def _load(
+        self, outlook: Outlook, plan: Plan, placement: Placement, excess: dict[str, int]
+    ) -> ActiveModel:
         settled = replace(spelled_out(placement, outlook.devices), context_length=plan.options.context_length)
         nodes = dict.fromkeys(each.node for each in plan.layout.devices if each.node != LOCAL)
         others = [
             self.pool.servers.get(each) if is_server(each) else self.pool.lender(each) for each in nodes
         ]
-        wish = Wish(outlook.model, self.experience.by_identity(settled), tuple(others))
+        wish = Wish(outlook.model, self.experience.by_identity(settled), tuple(others), excess)
         self._withdraw_wish()
         self._latest_wish = wish
 
@@ -156,8 +175,12 @@ class Loader:
             started, model = time.perf_counter(), outlook.model
             self._report(Progress("Starting the engine", 0))
             start = self._start_here if plan.layout.runs_on == LOCAL else self._start_there
-            with staying_awake():
-                stream, loaded = await start(model, plan, resources)
+            try:
+                with staying_awake():
+                    stream, loaded = await start(model, plan, resources)
+            except PacktrainError as error:
+                self._suspect_devices(plan, error)
+                raise
             seconds = time.perf_counter() - started
             active = ActiveModel(
                 model.header,
@@ -171,7 +194,7 @@ class Loader:
             site = next(each for each in outlook.sites if each.name == plan.layout.runs_on)
             self.held, self.loss = Held(active, RunnerLink(stream), site, stream), None
             self._resources = resources.pop_all()
-            self._listening = asyncio.create_task(self._listen(self.held.runner))
+            self._listening = asyncio.create_task(self._listen(self.held.runner, plan))
             self.experience.learn_from_load(active)
             self.emit(ModelChanged(active))
             return active
@@ -230,17 +253,22 @@ class Loader:
             if held:
                 self.emit(ModelChanged(None))
 
-    async def _listen(self, runner: RunnerLink) -> None:
+    async def _listen(self, runner: RunnerLink, plan: Plan) -> None:
         try:
             await runner.listen()
         except PacktrainError as error:
             self.held, self.loss = None, error
+            self._suspect_devices(plan, error)
             for name in filter(is_server, map(node_named_in, error.lost)):
                 self.pool.servers.note_loss(name, error)
             if isinstance(error, EjectedError):
                 self._withdraw_wish()
             self.emit(ModelChanged(None, str(error), error.lost, will_return=bool(self.wish)))
             await self._resources.aclose()
+
+    def _suspect_devices(self, plan: Plan, error: PacktrainError) -> None:
+        if isinstance(error, ChildDiedError):
+            self.local.speeds.suspect(each.name for each in plan.layout.devices_on(LOCAL))
 
     async def _start_here(
         self, model: Model, plan: Plan, resources: contextlib.AsyncExitStack
@@ -256,11 +284,6 @@ class Loader:
         )
 
         async def approve(confirmed: Confirmed) -> Proceed:
-            short = shortfalls(plan.layout.devices_on(LOCAL), confirmed.memory)
-            if plan.cost.overflow_bytes:
-                short.pop(plan.layout.host.id, None)
-            for device_id, size in short.items():
-                raise PacktrainError(short_of_memory(device_id, size))
             await reserve(Reserve(replace(plan, memory=confirmed.memory).bytes_on(LOCAL), {}))
             return Proceed(await hashing if hashing else None)
 

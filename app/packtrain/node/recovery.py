@@ -171,7 +171,7 @@ class Recovery:
             model = await loader.models.library.open(Path(model.paths[0]), model.header.name)
         outlook = await loader.survey(model, loader.experience.by_name(wish.placement))
         # A computer may turn out to have been renamed.
-        return outlook, loader.experience.by_name(wish.placement)
+        return outlook.allowing_for(wish.excess), loader.experience.by_name(wish.placement)
 
     async def _await_return(self, wish: Wish, away: list[Lender | Server]) -> None:
         pool = self._loader.pool

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from packtrain.node.local_devices import LocalDevices
 from packtrain.node.pool import Pool
 from packtrain.node.server import Server
 from packtrain.node.steering import Steering
-from packtrain.planning.budget import with_returned
+from packtrain.planning.budget import with_excess, with_returned
 from packtrain.planning.names import LOCAL, same_name
 from packtrain.planning.placement import introduction_needed, make_plan, no_room_to_run
 from packtrain.planning.plan import Placement, Plan
@@ -45,10 +45,20 @@ class Outlook(Struct, frozen=True):
     absent: tuple[tuple[str, str], ...] = ()
     # Why there is less to use than there might be, as sentences.
     remarks: tuple[str, ...] = ()
+    # Those of them that are about this computer's own devices.
+    local_problems: tuple[str, ...] = ()
 
     @property
     def devices(self) -> list[Device]:
         return devices_of(self.sites)
+
+    def allowing_for(self, excess: Mapping[str, int]) -> "Outlook":
+        """With memory set aside, by device id, for what dry runs have needed beyond the plans."""
+        sites = (
+            _changed(each, lambda device: with_excess(device, excess.get(device.id, 0)))
+            for each in self.sites
+        )
+        return replace(self, sites=tuple(sites))
 
     def plan(self, placement: Placement) -> Plan:
         """Raises for wishes that make no sense. Look at the plan's `refusal` for one that does not fit."""
@@ -134,7 +144,7 @@ class Surveyor:
             if each.inventory and len(each.inventory.used_by) > (each.contact.name in ours)
         ]
         remarks = (*here.problems, *in_use, *(why for each in servers for why in each.failures.values()))
-        return Outlook(model, refined, tuple(running), tuple(absent.items()), remarks)
+        return Outlook(model, refined, tuple(running), tuple(absent.items()), remarks, here.problems)
 
     async def sites_for_new_model(self, replacing: ActiveModel | None) -> tuple[Site, ...]:
         """The paired computers and this one, measured, for a model that none of them has yet."""
@@ -242,8 +252,10 @@ def _beside_loans(device: Device, sharing: Sharing | None) -> Device:
 
 def _with_returned(site: Site, returned: dict[str, int], free_before: dict[str, int]) -> Site:
     """Memory that will be free by the time that the new load asks for it."""
-    cpu, *devices = (
-        with_returned(each, returned, free_before.get(each.id) if each.is_gpu else None)
-        for each in (site.cpu, *site.devices)
+    return _changed(
+        site, lambda each: with_returned(each, returned, free_before.get(each.id) if each.is_gpu else None)
     )
-    return replace(site, devices=tuple(devices), cpu=cpu)
+
+
+def _changed(site: Site, change: Callable[[Device], Device]) -> Site:
+    return replace(site, devices=tuple(map(change, site.devices)), cpu=change(site.cpu))

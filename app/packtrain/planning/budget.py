@@ -52,6 +52,15 @@ def with_reserve(device: Device) -> Device:
     return replace(device, free_bytes=device.free_bytes - kept, reserve_bytes=kept)
 
 
+def with_excess(device: Device, excess: int) -> Device:
+    """Less what its work buffer has turned out to need beyond the planner's figure."""
+    excess = min(excess, device.free_bytes)
+    allowance = device.allowance_bytes and max(0, device.allowance_bytes - excess)
+    return replace(
+        device, free_bytes=device.free_bytes - excess, allowance_bytes=allowance, excess_bytes=excess
+    )
+
+
 def free_without(device: Device, held: int, free_before: int | None) -> int:
     """What would be free if the loads that hold so much let go. `free_before` is from before they came.
 

@@ -80,6 +80,8 @@ class Device(Struct, frozen=True):
     withheld_bytes: Size = 0
     # Free as well, but left to a GPU's driver, whose scratch memory no dry run shows.
     reserve_bytes: Size = 0
+    # Free as well, but set aside for what a dry run has needed beyond the planner's figures.
+    excess_bytes: Size = 0
     # False where `free_bytes` may not go down by what another process takes.
     sees_other_processes: bool = True
 

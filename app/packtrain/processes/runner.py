@@ -7,7 +7,9 @@ from typing import Any, Protocol, cast
 
 from typing_extensions import TypeForm
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import PacktrainError, UnderestimateError
+from packtrain.planning.memory import short_of_memory, shortfalls
+from packtrain.planning.plan import Memory, Plan
 from packtrain.processes.child import Child, child_process
 from packtrain.processes.roles import Role
 from packtrain.processes.tasks import first_of
@@ -42,10 +44,25 @@ async def loaded_runner(
     async with child_process(Role.RUNNER) as runner:
         runner.send(load)
         confirmed = await runner.receive(Confirmed)
+        _check_room(load.plan, confirmed.memory)
         runner.send(await first_of(approve(confirmed), runner.death()))
         while isinstance(message := await runner.receive(Progress | Loaded), Progress):
             on_progress(message)
         yield runner, message
+
+
+def _check_room(plan: Plan, confirmed: dict[str, Memory]) -> None:
+    devices = plan.layout.devices
+    short = shortfalls(
+        devices, {each.id: Memory(confirmed[each.id].total - each.excess_bytes) for each in devices}
+    )
+    if plan.cost.overflow_bytes:
+        short.pop(plan.layout.host.id, None)
+    excess = {each: use.total - plan.memory[each].total for each, use in confirmed.items()}
+    for device_id, size in short.items():
+        raise UnderestimateError(
+            short_of_memory(device_id, size), {each: more for each, more in excess.items() if more > 0}
+        )
 
 
 class RunnerLink:

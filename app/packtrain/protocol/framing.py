@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar, cast
 import msgspec
 from typing_extensions import TypeForm
 
-from packtrain.errors import FaultError, PacktrainError, ProtocolError
+from packtrain.errors import FaultError, PacktrainError, ProtocolError, UnderestimateError
+from packtrain.planning.values import Size
 from packtrain.units import KB, MB
 
 LENGTH = struct.Struct("<I")
@@ -27,10 +28,12 @@ class Failure(Message, frozen=True):
     message: str
     lost: tuple[str, ...] = ()
     is_fault: bool = False
+    excess: Annotated[dict[str, Size], msgspec.Meta(max_length=MAX_LOST)] = {}
 
     @classmethod
     def of(cls, error: PacktrainError) -> "Failure":
-        return cls(str(error), error.lost, isinstance(error, FaultError))
+        excess = error.excess if isinstance(error, UnderestimateError) else {}
+        return cls(str(error), error.lost, isinstance(error, FaultError), excess)
 
 
 class Progress(Message, frozen=True):
@@ -65,6 +68,8 @@ def decode(body: bytes, expected: TypeForm[M]) -> M:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ProtocolError(f"unreadable message: {error}") from error
     if isinstance(message, Failure):
+        if message.excess:
+            raise UnderestimateError(plain_text(message.message), message.excess)
         kind = FaultError if message.is_fault else PacktrainError
         raise kind(plain_text(message.message), tuple(map(plain_text, message.lost[:MAX_LOST])))
     return message

@@ -47,6 +47,7 @@ class HostedModel:
             try:
                 await first_of(self._link.listen(), self.account.recalled(), self._watch())
             except ChildDiedError as death:
+                self._estate.speeds.suspect(self.account.held)
                 lost = tuple(
                     each.id for each in self.running.plan.layout.devices_on(self.running.plan.layout.runs_on)
                 )

@@ -15,6 +15,7 @@ from packtrain.planning.names import clean_model_name
 from packtrain.planning.placement import no_room_to_run
 from packtrain.planning.plan import Plan
 from packtrain.processes.channel import Channel, SocketChannel
+from packtrain.processes.child import ChildDiedError
 from packtrain.processes.machine import default_threads
 from packtrain.processes.runner import loaded_runner
 from packtrain.processes.tasks import Background, first_of, in_steps, start_thread
@@ -204,7 +205,11 @@ class Hosting:
                     estate, borrower.certificate, Running(name, manifest.id, plan), account, runner, loaded
                 )
 
-            model = await first_of(load(), account.recalled())
+            try:
+                model = await first_of(load(), account.recalled())
+            except ChildDiedError:
+                estate.speeds.suspect(plan.bytes_on(here))
+                raise
             self._models.append(model)
             self._background.start(model.run(resources.pop_all()))
             return model
