@@ -151,9 +151,12 @@ class Computer:
         assert command.stderr == command.one("error")["message"] + "\n"
         return command.stderr
 
-    def share(self, *options):
-        """Shares the CPU on a free port. Sets `sharing`, `address` and, with --pair, `code`."""
-        defaults = {"--port": 0, "--threads": 1, "--device": "CPU"}
+    def share(self, *options, device="CPU"):
+        """Shares on a free port. Sets `sharing`, `address` and, with --pair, `code`.
+
+        With no `device`, it shares what the app would choose.
+        """
+        defaults = {"--port": 0, "--threads": 1} | ({"--device": device} if device else {})
         unset = [part for pair in defaults.items() if pair[0] not in options for part in pair]
         self.sharing = self.start("share", *unset, *options)
         event = self.sharing.next("sharing")
@@ -162,7 +165,9 @@ class Computer:
         return self
 
     def lend_to(self, borrower, *options):
-        self.share("--pair", *options)
+        return self.share("--pair", *options).pair_with(borrower)
+
+    def pair_with(self, borrower):
         borrower.run("pair", self.address, self.code)
         return self
 

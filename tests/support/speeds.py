@@ -5,6 +5,8 @@ import contextlib
 import functools
 from concurrent.futures import ThreadPoolExecutor
 
+from msgspec.structs import replace
+
 from packtrain.planning.values import DeviceProfile
 from packtrain.processes.machine import default_threads
 from packtrain.processes.probe import list_devices
@@ -23,6 +25,13 @@ def _inventory():
     # The caller may be inside an event loop.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(asyncio.run, list_devices()).result()
+
+
+def set_gpu_speed(home, name, description, profile=FAST):
+    inventory = _inventory()
+    key = speed_key(inventory, replace(inventory.cpu, name=name, description=description), None)
+    with contextlib.closing(Database(home.database)) as database:
+        Remembered(database).put(key, profile)
 
 
 def set_speed(home, profile):

@@ -26,6 +26,7 @@ from packtrain.units import GB, MB
 SOURCE = Path(__file__).with_suffix(".cpp")
 RECIPE = Path(__file__).parents[2] / "packaging/engine/recipe.py"
 
+DESCRIPTION = "NVIDIA stand-in (simulated)"
 HABITS = {
     "total_bytes": 2 * GB,
     # What Windows keeps for the screen. The engine's free memory counts only this and its own process.

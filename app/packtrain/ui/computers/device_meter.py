@@ -6,7 +6,7 @@ from packtrain.planning.names import is_server
 from packtrain.planning.values import Device
 from packtrain.ui.look.bar import Bar
 from packtrain.ui.look.icons import Picture
-from packtrain.ui.look.labels import Label, Line
+from packtrain.ui.look.labels import Label, Line, set_tooltip
 from packtrain.ui.look.layouts import KeyedColumn, column, row
 from packtrain.ui.state import State
 from packtrain.units import format_size
@@ -35,6 +35,8 @@ class DeviceMeter(QWidget):
             whose = "your" if device.is_local else "its owner's"
             described = f"{whose} limit of {format_size(whole)}"
         self._free.setText(f"{about}{format_size(device.free_bytes)} free of {described}")
+        kept = f"Another {format_size(device.reserve_bytes)} is kept free for the GPU's driver."
+        set_tooltip(self._free, kept if device.reserve_bytes else "")
         self._bar.show_parts([(colour, whole - device.free_bytes)], whole)
 
 

@@ -34,7 +34,7 @@ class Remarks(QWidget):
             problem += f" Or the rest can be read from this computer's disk, at about {rate} tok/s."
         notes = _away(draft, state) if is_planned and draft.outlook else []
         if is_planned and forecast.plan and not forecast.problem:
-            notes += warnings(forecast.plan)
+            notes += [*(draft.outlook.local_problems if draft.outlook else ()), *warnings(forecast.plan)]
         offer = _offer(forecast.introduction) if is_planned and forecast.introduction else ""
         self.problem.say(state.reworded(problem))
         self.from_disk.setVisible(slow is not None)

@@ -1,0 +1,71 @@
+import pytest
+
+from packtrain.node.events import LocalDevicesChanged
+from packtrain.planning.plan import Placement
+from packtrain.processes import probe
+from packtrain.units import GB, MB
+from tests.support.nodes import events_of, greedy, last_reply, load
+
+BOTH = ("cuda", "vulkan")
+
+
+async def names_and_advice(node):
+    inventory = await node.local.measured(1)
+    return [each.name for each in inventory.devices], events_of(node, LocalDevicesChanged)[-1].gpu_advice
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("crash-when-listed", "The CUDA driver crashed, so Vulkan is used"),
+        ("crash", "CUDA0 (NVIDIA stand-in (simulated)) is not used. Its driver crashed"),
+        ("wrong", "gave a wrong answer"),
+    ],
+)
+async def test_vulkan_takes_over_from_a_failing_cuda(own_card, node, fault, said):
+    own_card(backends=BOTH, fault_CUDA=fault)
+    node.local.speeds.suspect(["CUDA0"])
+    names, advice = await names_and_advice(node)
+    assert names == ["Vulkan0", "CPU"]
+    assert said in advice
+
+
+async def test_a_driver_that_hangs_is_given_up_on(own_card, node, monkeypatch):
+    own_card(fault_CUDA="hang")
+    monkeypatch.setattr(probe, "KERNELS_DEADLINE_S", 1)
+    node.local.speeds.suspect(["CUDA0"])
+    names, advice = await names_and_advice(node)
+    assert names == ["CPU"]
+    assert "Its driver hung" in advice
+
+
+def test_a_computer_that_is_not_sharing_says_why_it_does_without_its_gpu(card, gpu_computer, starter):
+    laptop = gpu_computer("laptop", card(fault_CUDA="crash"), measured=())
+    chat = laptop.chat(starter, tokens=1)
+    assert "Its driver crashed" in chat.one("warning")["message"]
+    assert [each["id"] for each in chat.one("plan")["devices"]] == ["local/CPU"]
+
+
+def test_a_gate_offers_the_back_end_that_took_over(card, gpu_computer, computer, starter):
+    laptop = computer("laptop")
+    desk = gpu_computer("desk", card(backends=BOTH, fault_CUDA="crash"), measured=["Vulkan0"])
+    desk.share("--pair", device=None).pair_with(laptop)
+    assert [each["id"] for each in laptop.chat(starter, tokens=1).one("plan")["devices"]] == ["desk/Vulkan0"]
+
+
+async def test_a_reply_goes_on_when_a_driver_that_once_worked_has_broken(own_card, node, starter):
+    gpu = own_card(backends=BOTH)
+    await load(node, starter, split="")
+    gpu.set(fault_CUDA="crash")
+    await node.chat.send("What is the capital of France?", greedy(12))
+    assert "Paris" in last_reply(node).reply
+    assert [each.device.id for each in node.loader.model.plan.layout.stages] == ["local/Vulkan0"]
+
+
+async def test_a_gpu_that_is_full_is_not_blamed_and_is_measured_later(own_card, node, starter):
+    gpu = own_card(other_programs_bytes=2 * GB - 200 * MB, fault_CUDA="crash")
+    node.local.speeds.suspect(["CUDA0"])
+    outlook, _ = await node.loader.plan(str(starter), Placement(threads=1))
+    assert not outlook.local_problems
+    gpu.set(other_programs_bytes=0)
+    assert (await names_and_advice(node))[0] == ["CPU"]
