@@ -72,7 +72,9 @@ async def test_an_idle_model_leaves_a_gpu_when_a_game_starts(own_card, home, mon
 
 
 @pytest.mark.parametrize("runs_on", ["desk", "local"])
-def test_a_load_that_needs_more_than_predicted_is_planned_again(card, gpu_computer, computer, starter, runs_on):
+def test_a_load_that_needs_more_than_predicted_is_planned_again(
+    card, gpu_computer, computer, starter, runs_on
+):
     gpu, laptop = card(**SMALL, attention_work_bytes=150 * MB), computer("laptop")
     gpu_computer("desk", gpu).share("--pair", "--device", "CUDA0", "--device", "CPU").pair_with(laptop)
     chat = laptop.chat(starter, "--ctx", 2048, "--run-on", runs_on, tokens=4)
