@@ -56,13 +56,13 @@ async def _check_fully(run: Run, path: Path) -> list[Outcome]:
         output.say(f"The report{'' if is_finished else ' so far'} is in {path}, and holds nothing private.")
 
     try:
-        await run.node.check_fully(take)
+        is_finished = await run.node.check_fully(take)
     except asyncio.CancelledError:
         if outcomes:
             tell_of_report(is_finished=False)
         raise
-    save_report(path, report_text(outcomes, is_finished=True))
-    tell_of_report(is_finished=True)
+    save_report(path, report_text(outcomes, is_finished))
+    tell_of_report(is_finished)
     return outcomes
 
 

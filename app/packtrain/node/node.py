@@ -103,10 +103,10 @@ class Node:
     async def examine(self) -> list[doctor.Finding]:
         return await doctor.examine(self.local, self.pool, self.sharing)
 
-    async def check_fully(self, on_news: Callable[[Progress | Outcome], object]) -> None:
-        """Takes minutes. It uses nothing of this node's but room in its home folder."""
+    async def check_fully(self, on_news: Callable[[Progress | Outcome], object]) -> bool:
+        """Whether it got to its end. It uses nothing of this node's but room in its home folder."""
         names = [self.settings().name, *(each.name for each in self.pool.computers())]
-        await check_fully(self.home, names, on_news)
+        return await check_fully(self.home, names, on_news)
 
     def forget_speeds(self) -> None:
         """Devices and links are then measured again when they are next needed."""

@@ -47,13 +47,20 @@ def _difference(found: bytes, expected: bytes) -> float:
     return float(np.sqrt(np.mean((actual - wanted) ** 2)) / wanted.std())
 
 
-def compare_gpu_memory(confirmed: int, taken: int, reserve: int, whose: str = "") -> Comparison:
-    """`reserve` is what Packtrain keeps back for the driver's own use."""
-    is_fine = taken <= confirmed + reserve + DRIVER_SLACK_BYTES
-    line = f"Memory{whose}: {format_size(confirmed)} confirmed, and the driver reports {_size(taken)} taken."
-    if not is_fine:
-        line += f" That is more than the {format_size(reserve)} kept back allows for, so a full GPU may fail."
-    return Comparison(is_fine, line, {"confirmed_bytes": confirmed, "taken_bytes": taken})
+def compare_gpu_memory(confirmed: int, taken: int, allowed: int, whose: str = "") -> Comparison:
+    """`allowed` is what may be taken beyond the confirmed memory."""
+    figures = {"confirmed_bytes": float(confirmed), "taken_bytes": taken}
+    start = f"Memory{whose}: {format_size(confirmed)} confirmed"
+    if taken <= 0:
+        return Comparison(
+            True, f"{start}. What is taken cannot be told, as the driver reports none.", figures
+        )
+    is_fine = taken <= confirmed + allowed + DRIVER_SLACK_BYTES
+    remark = (
+        f" That is over the {format_size(allowed)} allowed for, so a model that fills it may fail or crawl."
+    )
+    line = f"{start}, and the driver reports {format_size(taken)} taken.{'' if is_fine else remark}"
+    return Comparison(is_fine, line, figures)
 
 
 def compare_ram(confirmed: int, resident: Sequence[int], file_bytes: int) -> Comparison:
@@ -84,11 +91,7 @@ def compare_speeds(predicted: Cost, timings: Timings, load_s: float) -> list[Com
     for label, name, unit, measured in speeds:
         expected = getattr(predicted, name)
         ratio = measured / expected
-        remark = "" if 1 / NOTABLE_FACTOR < ratio < NOTABLE_FACTOR else f" That is {ratio:.2f} times as much."
+        remark = "" if 1 / NOTABLE_FACTOR < ratio < NOTABLE_FACTOR else f" That is {ratio:.2g} times as much."
         line = f"{label}: {expected:,.1f} {unit} predicted, {measured:,.1f} measured.{remark}"
         comparisons.append(Comparison(True, line, {f"predicted_{name}": expected, name: measured}))
     return comparisons
-
-
-def _size(size: int) -> str:
-    return format_size(max(size, 0))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from pathlib import Path
 
 from packtrain.errors import PacktrainError
@@ -32,15 +32,20 @@ def at_home(folder: Path) -> Iterator[Home]:
         os.environ["PACKTRAIN_HOME"] = before
 
 
+def remember_speeds(home: Home, inventory: Inventory, devices: Iterable[Device]) -> None:
+    """A node with that home folder then takes them as measured."""
+    with contextlib.closing(Database(home.database)) as database:
+        for each in devices:
+            Remembered(database).put(speed_key(inventory, each, None), each.profile)
+
+
 @contextlib.asynccontextmanager
 async def lender_of(device: Device, borrower: Node, measured: Inventory, folder: Path) -> AsyncIterator[None]:
     """Pairs the borrower with it. Its store is empty, so that every weight is really sent."""
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(asyncio.to_thread, shutil.rmtree, folder, ignore_errors=True)
         with at_home(folder) as home:
-            with contextlib.closing(Database(home.database)) as database:
-                for each in (device, measured.cpu):
-                    Remembered(database).put(speed_key(measured, each, None), each.profile)
+            remember_speeds(home, measured, (device, measured.cpu))
             lender = await stack.enter_async_context(Node(home, lambda event: None))
             await lender.sharing.start(ShareOptions(LENDER, (device.name,), port=0, is_announced=False))
         await lender.sharing.open_pairing()

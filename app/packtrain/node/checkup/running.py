@@ -29,8 +29,8 @@ async def check_fully(
     private_names: Iterable[str],
     on_news: Callable[[Progress | Outcome], object],
     make_request: Callable[[str], Checkup] = Checkup,
-) -> None:
-    """The outcomes hold nothing private. Raises only if the check cannot begin."""
+) -> bool:
+    """Whether it got to its end. The outcomes hold nothing private. Raises only if it cannot begin."""
     # Not the system's temporary folder, which is often in RAM.
     folder = home.root / "checkup"
     censor = Censor(private_names, [home.root])
@@ -39,7 +39,7 @@ async def check_fully(
             # A power cut may have left one.
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
             folder.mkdir(exist_ok=True)
-            await _follow(make_request(str(folder)), censor, on_news)
+            return await _follow(make_request(str(folder)), censor, on_news)
     except Timeout:
         raise PacktrainError(
             "Another full check is under way on this computer; wait for it to end."
@@ -50,7 +50,7 @@ async def check_fully(
         ) from error
 
 
-async def _follow(request: Checkup, censor: Censor, on_news: Callable[[Progress | Outcome], object]) -> None:
+async def _follow(request: Checkup, censor: Censor, on_news: Callable[[Progress | Outcome], object]) -> bool:
     async with child_process(Role.CHECKUP) as child:
         process, seen = psutil.Process(child.pid), set[psutil.Process]()
 
@@ -66,9 +66,9 @@ async def _follow(request: Checkup, censor: Censor, on_news: Callable[[Progress 
                     news = await child.receive(Progress | Outcome | Acknowledged)
                 except PacktrainError as error:
                     on_news(Outcome("The check itself", False, error=censor.clean(str(error))))
-                    return
+                    return False
                 if isinstance(news, Acknowledged):
-                    return
+                    return True
                 note_processes()
                 on_news(replace(news, error=censor.clean(news.error)) if isinstance(news, Outcome) else news)
         finally:

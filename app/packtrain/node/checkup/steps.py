@@ -12,13 +12,14 @@ from pathlib import Path
 
 import msgspec
 import psutil
+from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
 from packtrain.models.generated import Shape, write_model
 from packtrain.network.addresses import LOOPBACK
 from packtrain.node.checkup.clearing import clear_away
 from packtrain.node.checkup.comparing import Comparison
-from packtrain.node.checkup.lending import LENDER, at_home, lender_of
+from packtrain.node.checkup.lending import LENDER, at_home, lender_of, remember_speeds
 from packtrain.node.checkup.sizing import DENSE, WITH_EXPERTS, choose_shape, describe_shape
 from packtrain.node.checkup.trial import inspect, loaded, try_model
 from packtrain.node.doctor import gpu_findings
@@ -28,13 +29,16 @@ from packtrain.planning.names import LOCAL
 from packtrain.planning.plan import Placement
 from packtrain.planning.rules import with_attention_on
 from packtrain.planning.values import Device
+from packtrain.processes.gpu_switch import backend_of, still_on, switch_off
+from packtrain.processes.machine import default_threads
 from packtrain.processes.parent import Parent
-from packtrain.processes.probe import check_device
+from packtrain.processes.probe import check_device, measure_device
 from packtrain.processes.tasks import first_of, in_steps
 from packtrain.protocol.checkup import Checkup, Outcome
-from packtrain.protocol.engine import Inventory
+from packtrain.protocol.engine import Inventory, Measured
 from packtrain.protocol.framing import Message, Progress
 from packtrain.protocol.gate import Acknowledged
+from packtrain.sharing.inventory import ROOM_TO_MEASURE
 from packtrain.storage.home import Home
 from packtrain.units import format_size
 
@@ -108,7 +112,8 @@ class Steps:
         self._request = request
         self._send = send
         self._folder = Path(request.folder)
-        self._taken, self._planned = 0, 1
+        self._taken = self._planned = 0
+        self._doing = ""
 
     async def take_all(self) -> None:
         self._send(Progress("Looking for devices", 0))
@@ -117,21 +122,8 @@ class Steps:
         self._send(Outcome("Engine", True, (built,)))
         for each in gpu_findings(listed):
             self._send(Outcome(each.subject, each.is_fine, error=each.text))
-        self._planned = sum(GPU_STEPS if each.is_gpu else CPU_STEPS for each in listed.devices)
-        for device in listed.devices:
-            async with self._step(device.name, f"Checking that {device.name} knows a sum") as notes:
-                notes.lines.append(_describe_device(device))
-                await check_device(device.name)
-                notes.lines.append("It gives the known answer.")
-        self._announce("Measuring the devices")
-        self._taken += len(listed.devices) - 1
-        measured = await self._node.local.measured(None)
-        for problem in measured.problems:
-            if problem not in listed.problems:
-                self._send(Outcome("Measuring", False, error=problem))
-        # GPUs first, for whoever does not wait for the end.
-        for device in sorted(measured.devices, key=lambda each: not each.is_gpu):
-            self._send(_speeds_of(device))
+        measured = await self._measure_all(listed)
+        for device in measured.devices:
             here, there = device.id, f"{LENDER}/{device.name}"
             ways = {
                 "here": _on(here),
@@ -142,6 +134,37 @@ class Steps:
             if device.is_gpu:
                 in_ram = with_attention_on(_on(here), device, measured.cpu)
                 await self._try_model(device, measured, WITH_EXPERTS, {"experts in RAM": in_ram})
+
+    async def _measure_all(self, listed: Inventory) -> Inventory:
+        """Less those that fail. If all the GPUs do, the next back end is tried, as in any load."""
+        self._planned += sum(GPU_STEPS if each.is_gpu else CPU_STEPS for each in listed.devices)
+        cpu = await self._measure(listed.cpu)
+        while True:
+            gpus = [each for each in listed.devices if each.is_gpu]
+            sound = [found for each in gpus if (found := await self._measure(each))]
+            if sound or not gpus or backend_of(gpus[0].name) not in still_on(listed.backends)[:-1]:
+                break
+            switch_off(backend_of(gpus[0].name))
+            listed = await self._node.local.refresh()
+        # GPUs first, for whoever does not wait for the end.
+        measured = replace(listed, devices=(*sound, *filter(None, [cpu])), cpu=cpu or listed.cpu)
+        # Also of those that failed, or each load would try them again.
+        remember_speeds(self._node.home, listed, (*listed.devices, *measured.devices))
+        return measured
+
+    async def _measure(self, device: Device) -> Device | None:
+        async with self._step(device.name, f"Checking that {device.name} computes correctly") as notes:
+            notes.lines.append(_describe_device(device))
+            if device.is_gpu and device.total_bytes and device.free_bytes < ROOM_TO_MEASURE:
+                raise PacktrainError("It is too full to be tried; close what uses it, and try again.")
+            await check_device(device.name)
+            notes.lines.append("It gives the known answer.")
+        if not notes.is_fine:
+            return None
+        async with self._step(f"{device.name}, speeds", f"Measuring {device.name}") as notes:
+            measured = await measure_device(device.name, default_threads(), self._advance)
+            _note_speeds(measured, notes)
+        return replace(device, profile=measured.profile) if notes.is_fine else None
 
     async def _try_model(
         self, device: Device, measured: Inventory, shapes: tuple[Shape, ...], ways: dict[str, Placement]
@@ -176,27 +199,30 @@ class Steps:
     async def _step(self, subject: str, doing: str) -> AsyncIterator[Notes]:
         """Whatever goes wrong in it is its outcome, and the next step is taken."""
         notes, deadline_s = Notes(), self._request.deadline_s
-        self._announce(doing)
+        self._doing = doing
         try:
-            async with asyncio.timeout(deadline_s):
+            async with asyncio.timeout(None) as self._deadline:
+                self._advance(0)
                 yield notes
         except TimeoutError:
             notes.error = (
-                f"It did not end within {deadline_s:.0f} s; check the driver, and close other programs."
+                f"It made no headway for {deadline_s:.0f} s; check the driver, and close other programs."
             )
         except PacktrainError as error:
             notes.error = str(error)
         except Exception as error:
             log.exception("%s failed", subject)
             notes.error = f"It failed unexpectedly, with {type(error).__name__}: {error}"
+        self._taken += 1
         notes.is_fine &= not notes.error
         if notes.lines or notes.error:
             lines, details = tuple(notes.lines), tuple(notes.details)
             self._send(Outcome(subject, notes.is_fine, lines, notes.error, notes.figures, details))
 
-    def _announce(self, doing: str) -> None:
-        self._send(Progress(doing, min(self._taken / self._planned, 1)))
-        self._taken += 1
+    def _advance(self, fraction: float) -> None:
+        """Within the step that is being taken, whose deadline starts again."""
+        self._deadline.reschedule(asyncio.get_running_loop().time() + self._request.deadline_s)
+        self._send(Progress(self._doing, min((self._taken + fraction) / self._planned, 1)))
 
 
 def _on(*device_ids: str, run_on: str = LOCAL) -> Placement:
@@ -210,16 +236,17 @@ def _describe_device(device: Device) -> str:
     return f"{device.description}: {free} free of {total}{kind}{kept}."
 
 
-def _speeds_of(device: Device) -> Outcome:
-    profile = device.profile
-    line = (
+def _note_speeds(measured: Measured, notes: Notes) -> None:
+    profile = measured.profile
+    notes.lines.append(
         f"It reads {format_size(profile.weight_bytes_per_s)} of weights a second for replies, "
         f"and works through {profile.prompt_parameters_per_s / 1e9:,.1f} billion a second for prompts."
     )
+    if measured.was_disturbed:
+        notes.lines.append("Other programs kept the computer busy, so these and the predictions are rough.")
     fields = msgspec.structs.asdict(profile).items()
-    figures = {name: value for name, value in fields if isinstance(value, float)}
-    details = (f"{name}: {_rounded(msgspec.to_builtins(value))}" for name, value in fields)
-    return Outcome(f"{device.name}, speeds", True, (line,), figures=figures, details=tuple(details))
+    notes.figures = {name: value for name, value in fields if isinstance(value, float)}
+    notes.details = [f"{name}: {_rounded(msgspec.to_builtins(value))}" for name, value in fields]
 
 
 def _rounded(value: object) -> str:

@@ -10,6 +10,7 @@ import psutil
 from packtrain.errors import PacktrainError
 from packtrain.node.benchmark import time_model
 from packtrain.node.checkup.comparing import (
+    PROGRAM_BYTES,
     Comparison,
     compare_gpu_memory,
     compare_logits,
@@ -93,7 +94,7 @@ async def _gpu_memory(node: Node, model: ActiveModel, before: Device) -> Compari
     confirmed = {
         each.id: each.confirmed.total for each in model.placed if each.id.endswith(f"/{before.name}")
     }
-    if before.sees_other_processes and not before.uses_ram:
+    if before.sees_other_processes:
         now = await _as_it_is_now(before)
         taken = before.free_bytes + before.reserve_bytes - now.free_bytes - now.reserve_bytes
         return compare_gpu_memory(sum(confirmed.values()), taken, before.reserve_bytes * len(confirmed))
@@ -102,7 +103,9 @@ async def _gpu_memory(node: Node, model: ActiveModel, before: Device) -> Compari
         " in the runner (the driver tells of no other process)" if len(confirmed) > 1 else " in the runner"
     )
     taken = (await inspect(node))[-1].taken_bytes[own]
-    return compare_gpu_memory(confirmed[own], taken, before.reserve_bytes, whose)
+    # With unified memory nothing is kept back, and Metal counts all of the file that it maps.
+    allowed = model.header.size_bytes + PROGRAM_BYTES if before.uses_ram else before.reserve_bytes
+    return compare_gpu_memory(confirmed[own], taken, allowed, whose)
 
 
 async def _as_it_is_now(device: Device) -> Device:

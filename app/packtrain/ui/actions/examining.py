@@ -36,7 +36,7 @@ class ExamineActions(Actions):
         job = self._bridge.run(
             lambda node: node.check_fully(lambda news: self._bridge.post(partial(take, news))),
             lambda problem: self._change_check(progress=None, problem=problem),
-            lambda _: self._change_check(progress=None, is_finished=True),
+            lambda is_finished: self._change_check(progress=None, is_finished=is_finished),
         )
         self._track("examine", job)
 

@@ -67,7 +67,7 @@ class FindingsDialog(Dialog):
         is_running = bool(check and check.progress)
         has_report = bool(check and check.outcomes) and not is_running
         self.problem.say(check.problem if check else "")
-        self.full.setVisible(not is_running and not has_report)
+        self.full.setVisible(not is_running and not (check and check.is_finished))
         self.full.setEnabled(bool(check or findings))
         self.save.setVisible(has_report)
         self.copy.setVisible(has_report)
