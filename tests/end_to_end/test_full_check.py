@@ -40,13 +40,13 @@ def test_a_crashs_last_words_reach_the_report_without_what_is_private(computer, 
         "import os, sys\n"
         "if sys.orig_argv[-1] == 'checkup':\n"
         "    home = os.environ['PACKTRAIN_HOME']\n"
-        "    print('lovelace on babbage at 10.9.8.7 ran aground in', home, file=sys.stderr)\n"
+        "    os.write(2, f'lovelace on babbage at 10.9.8.7 ran aground in {home}'.encode())\n"
         "    os._exit(3)\n"
     )
     desk = computer("babbage", environment={"PYTHONPATH": str(tmp_path), "LOGNAME": "lovelace"})
     assert "The check itself" in desk.refused("doctor", "--full", "--report", tmp_path / "report.txt")
     report = (tmp_path / "report.txt").read_text()
-    assert "<name> on <name> at <address> ran aground in <path>\n" in report
+    assert "<name> on <name> at <address> ran aground in <path>; try again" in report
     assert "not finished" in report
 
 

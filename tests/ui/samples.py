@@ -201,8 +201,8 @@ OUTCOMES = (
         "CUDA0, here",
         True,
         (
-            "A model of 3.0 GB in Q4_K and Q6_K: 18 layers, 4,096 wide, a vocabulary of 128,256.",
-            "Answers match the CPU's: logits differ by 2.1% after a prompt and 2.4% after single tokens.",
+            "A model of 3.0 GB in Q4_K_M: 18 layers, 4,096 wide, 128,256 words.",
+            "Answers match the CPU's: 2.1% apart for a prompt, 2.4% for single tokens.",
             "Replies: 80.2 tokens/s predicted, 76.9 measured.",
             "Memory: 3.2 GB confirmed, and the driver reports 3.5 GB taken.",
         ),

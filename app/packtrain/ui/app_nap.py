@@ -11,10 +11,11 @@ _ACTIVITY = 0x00EFFFFF
 
 
 def is_working(state: State) -> bool:
-    """Whether this computer shares, serves the HTTP API, downloads, loads or replies."""
+    """Whether this computer shares, serves the HTTP API, downloads, loads, replies or checks itself."""
     is_loading = state.reloading or (state.load_draft and state.load_draft.activity)
     is_downloading = any(each.step for each in state.downloads)
-    return bool(state.sharing or state.api_url or is_downloading or is_loading or state.is_chat_busy)
+    is_checking = state.full_check and state.full_check.progress
+    return any((state.sharing, state.api_url, is_downloading, is_loading, is_checking, state.is_chat_busy))
 
 
 class AppNap:

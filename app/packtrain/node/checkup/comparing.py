@@ -30,14 +30,13 @@ def compare_logits(found: Sequence[bytes], expected: Sequence[bytes]) -> Compari
     prompt, *singles = map(_difference, found, expected)
     token = max(singles)
     is_fine = max(prompt, token) < TOLERANCE
-    verdict = "Answers match the CPU's" if is_fine else "Answers are WRONG"
+    verdict = "Answers match the CPU's" if is_fine else "Answers are WRONG, unlike the CPU's"
     remedy = (
         "" if is_fine else f" Up to {TOLERANCE:.0%} is rounding; update the driver, and send this report."
     )
     return Comparison(
         is_fine,
-        f"{verdict}: logits differ by {prompt:.1%} after a prompt "
-        f"and {token:.1%} after single tokens.{remedy}",
+        f"{verdict}: {prompt:.1%} apart for a prompt, {token:.1%} for single tokens.{remedy}",
         {"prompt_logits_error": prompt, "token_logits_error": token},
     )
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from packtrain.errors import PacktrainError
 from packtrain.node.checkup.clearing import clear_away
 from packtrain.node.checkup.privacy import Censor
+from packtrain.processes.awake import staying_awake
 from packtrain.processes.child import child_process
 from packtrain.processes.roles import Role
 from packtrain.protocol.checkup import Checkup, Outcome
@@ -39,7 +40,8 @@ async def check_fully(
             # A power cut may have left one.
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
             folder.mkdir(exist_ok=True)
-            return await _follow(make_request(str(folder)), censor, on_news)
+            with staying_awake():
+                return await _follow(make_request(str(folder)), censor, on_news)
     except Timeout:
         raise PacktrainError(
             "Another full check is under way on this computer; wait for it to end."

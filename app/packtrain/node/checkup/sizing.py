@@ -65,6 +65,6 @@ def choose_shape(
 def describe_shape(shape: Shape) -> str:
     experts = f", {shape.experts_used} of {shape.experts} experts" if shape.experts else ""
     return (
-        f"{format_size(shape.size_bytes)} in Q4_K and Q6_K: {shape.layers} layers, {shape.width:,} wide"
-        f"{experts}, a vocabulary of {shape.vocabulary:,}"
+        f"{format_size(shape.size_bytes)} in Q4_K_M: {shape.layers} layers, {shape.width:,} wide"
+        f"{experts}, {shape.vocabulary:,} words"
     )

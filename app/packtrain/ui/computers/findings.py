@@ -20,7 +20,7 @@ _OFFER = (
     "The full check tries each of this computer's devices with a generated model, and compares its answers, "
     "memory and speed with what was expected. It takes a few minutes, and needs no network."
 )
-_ABOUT_REPORT = "The report has these results and more figures. It holds no names, paths, addresses or chats."
+_ABOUT_REPORT = "The report has these and more figures, and no names, paths or addresses."
 
 
 class FindingView(QWidget):
@@ -56,9 +56,9 @@ class FindingsDialog(Dialog):
         self.again = Button("Check again", actions.start)
         self.stop = Button("Stop", actions.stop_full_check)
         self.dismiss = Button("Close", actions.close, kind="primary")
-        listed = SnugScroller(column(self.findings, SPACE, spacing=0), least=0)
+        self._listed = SnugScroller(column(self.findings, SPACE, spacing=0), least=0)
         buttons = row(self.full, self.save, self.copy, SPACE, self.again, self.stop, self.dismiss)
-        parts = (self.heading, self._progress, listed, self.remark, self.problem, buttons)
+        parts = (self.heading, self._progress, self._listed, self.remark, self.problem, buttons)
         self.setLayout(column(*parts, spacing=16, margins=(24, 22)))
 
     def show_state(self, state: State) -> None:
@@ -66,13 +66,14 @@ class FindingsDialog(Dialog):
         findings = self._show_full_check(check) if check else self._show_quick_check(state.findings)
         is_running = bool(check and check.progress)
         has_report = bool(check and check.outcomes) and not is_running
+        self._listed.setVisible(bool(findings))
         self.problem.say(check.problem if check else "")
         self.full.setVisible(not is_running and not (check and check.is_finished))
         self.full.setEnabled(bool(check or findings))
         self.save.setVisible(has_report)
         self.copy.setVisible(has_report)
-        self.again.setVisible(not is_running)
-        self.again.setEnabled(bool(check or findings))
+        self.again.setVisible(not check)
+        self.again.setEnabled(bool(findings))
         self.stop.setVisible(is_running)
         self.dismiss.setVisible(not is_running)
         # While more are coming, the newest is first, where it can be seen.
