@@ -36,12 +36,13 @@ ATTENTION_OUTPUTS = 3
 
 # Fitted to published results with tests/benchmarks/published.py.
 # On a GPU, choosing a layer's experts and adding up their results takes as many kernels as so many layers.
-ROUTING_LAYERS = 1.0
+ROUTING_LAYERS = 0.6
 # A GPU multiplies in tiles, so each expert that a batch uses costs it as much as so many more tokens would.
 EXPERT_PADDING_TOKENS = 80
 # Routing is uneven: half of the experts are still unused when a batch has so many tokens for each.
 HALF_USED_TOKENS = 4
-# From a GPU to experts in the same computer's RAM, and back.
+
+# From a GPU to experts in the same computer's RAM, and back. An estimate: those results cannot single it out.
 HANDOVER_S = 5e-5
 
 _FLOAT_BYTES = 4
@@ -62,7 +63,7 @@ class Workload(NamedTuple):
 
 
 WORKLOADS: dict[Goal, Workload] = {"reply": Workload(100, 200), "prompt": Workload(4000, 200)}
-# Plans are shown for a typical reply, and for a prompt of a thousand tokens.
+# Plans are shown for a typical reply, and for full batches at the start of a prompt.
 SHOWN_REPLY_DEPTH, SHOWN_PROMPT_DEPTH = WORKLOADS["reply"].reply_depth, 500
 
 
