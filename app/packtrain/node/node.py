@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
@@ -12,7 +13,7 @@ from packtrain.node import doctor
 from packtrain.node.chatting import Chatting
 from packtrain.node.checkup.running import check_fully
 from packtrain.node.downloads import Downloads
-from packtrain.node.events import Emit, LoadProgress
+from packtrain.node.events import Emit, Event, LoadProgress
 from packtrain.node.experience import Experience
 from packtrain.node.history import History
 from packtrain.node.loader import Loader
@@ -37,12 +38,27 @@ from packtrain.storage.peers import Peers
 from packtrain.storage.remembered import Remembered
 from packtrain.storage.settings import Settings, change_settings, read_settings
 
+log = logging.getLogger(__name__)
+
+
+def _never_raising(listener: Emit) -> Emit:
+    """A listener's failure would otherwise end whichever load, reply or link had the news."""
+
+    def emit(event: Event) -> None:
+        try:
+            listener(event)
+        except Exception:
+            log.exception("A listener failed on %s", type(event).__name__)
+
+    return emit
+
 
 class Node:
     """Use it on one event loop. Its parts' methods are the commands; they raise PacktrainError."""
 
     def __init__(self, home: Home, emit: Emit) -> None:
         self.home = home
+        emit = _never_raising(emit)
         self._database = Database(home.database)
         self._remembered = Remembered(self._database)
         identity, peers = Identity.open(home.identity), Peers(self._database)
@@ -94,10 +110,12 @@ class Node:
     @contextlib.asynccontextmanager
     async def after_any_program(self) -> AsyncIterator[None]:
         """For the user's own load. It lets a program's reply end, unless that is waiting for a computer."""
+        turns = self.replies.turns
+        is_the_chats_turn = turns.holder == OWNER and self.chat.is_replying
         async with contextlib.AsyncExitStack() as stack:
-            if self.replies.turns.is_taken and self.loader.held and not self.chat.is_replying:
+            if turns.is_taken and self.loader.held and not is_the_chats_turn:
                 self.loader.emit(LoadProgress(Progress("Waiting for a reply to another program to end", 0)))
-                await stack.enter_async_context(self.replies.turns.taken(OWNER, asyncio.Event()))
+                await stack.enter_async_context(turns.taken(OWNER, asyncio.Event()))
             yield
 
     async def examine(self) -> list[doctor.Finding]:

@@ -23,9 +23,14 @@ class Turns:
     """Callers take turns, so that one's backlog holds up nobody else. Its own requests keep their order."""
 
     def __init__(self) -> None:
-        self.is_taken = False
+        # The caller whose turn it is.
+        self.holder: str | None = None
         # In the order that they will be served.
         self._lines: dict[str, deque[asyncio.Event]] = {}
+
+    @property
+    def is_taken(self) -> bool:
+        return self.holder is not None
 
     @property
     def waiting(self) -> int:
@@ -36,7 +41,7 @@ class Turns:
         """Gives False if the caller stopped while it was waiting."""
         ours = asyncio.Event()
         if not self.is_taken:
-            self.is_taken = True
+            self.holder = caller
             ours.set()
         elif caller == OWNER or (
             self.waiting < MOST_WAITING and len(self._lines.get(caller, ())) < MOST_WAITING_FOR_ONE
@@ -57,11 +62,11 @@ class Turns:
     def _pass_on(self, served: str) -> None:
         if served in self._lines:
             self._lines[served] = self._lines.pop(served)
-        self.is_taken = bool(self._lines)
-        if self._lines:
-            caller, line = next(iter(self._lines.items()))
-            line[0].set()
-            self._leave(caller, line[0])
+        self.holder = next(iter(self._lines), None)
+        if self.holder is not None:
+            place = self._lines[self.holder][0]
+            place.set()
+            self._leave(self.holder, place)
 
     def _leave(self, caller: str, place: asyncio.Event) -> None:
         self._lines[caller].remove(place)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Any, Protocol, cast
 
 from typing_extensions import TypeForm
@@ -27,6 +27,8 @@ from packtrain.protocol.runner import (
     Stop,
     Token,
 )
+
+ReplyEvent = Token | Progress | Reading | Done
 
 
 class Stream(Protocol):
@@ -66,34 +68,57 @@ def _check_room(plan: Plan, confirmed: dict[str, Memory]) -> None:
 
 
 class RunnerLink:
-    """Serves its callers one at a time, in the order that they came."""
+    """The replies of one loaded model. It serves its callers one at a time, in the order that they came.
+
+    Each caller reads from a queue of its own, in its own task, so it cannot hold up or fail the others.
+    """
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._turn = asyncio.Lock()
-        self._reply: tuple[asyncio.Future[Done], Callable[[Token | Progress | Reading], None]] | None = None
+        # Of the reply that the runner is writing. It holds one context's tokens at most.
+        self._inbox: asyncio.Queue[ReplyEvent | PacktrainError] | None = None
         self._gone: PacktrainError | None = None
 
     async def generate(
         self, request: Generate, on_message: Callable[[Token | Progress | Reading], None], stop: asyncio.Event
     ) -> Done:
-        # The turn passes on when the runner is done, which is later than our return if we are cancelled.
+        """As `events`, with a callback. What that raises stops the reply, and is raised here."""
+        async with contextlib.aclosing(self.events(request, stop)) as events:
+            while not isinstance(event := await anext(events), Done):
+                on_message(event)
+            return event
+
+    async def events(self, request: Generate, stop: asyncio.Event) -> AsyncGenerator[ReplyEvent, None]:
+        """One reply, which ends with Done or raises. Closing it sooner stops the runner."""
+        # The turn passes on when the runner is done, which may be before or after the caller is.
         if not await self._take_turn(stop):
-            return Done("stopped", 0, 0, 0, 0.0, 0.0)
-        if self._gone:
-            self._turn.release()
-            raise self._gone
-        done = asyncio.Future[Done]()
-        self._reply = (done, on_message)
-        self._stream.send(request)
-        stopping = asyncio.create_task(self._stop_when(stop))
+            yield Done("stopped", 0, 0, 0, 0.0, 0.0)
+            return
+        inbox = asyncio.Queue[ReplyEvent | PacktrainError]()
         try:
-            return await done
-        except asyncio.CancelledError:
-            if self._reply and self._reply[0] is done:
-                self._stream.send(Stop())
+            if self._gone:
+                raise self._gone
+            self._stream.send(request)
+        except Exception:
+            self._turn.release()
             raise
+        self._inbox = inbox
+
+        def stop_runner(*_: object) -> None:
+            if self._inbox is inbox:
+                self._stream.send(Stop())
+
+        stopping = asyncio.create_task(stop.wait())
+        stopping.add_done_callback(stop_runner)
+        try:
+            while not isinstance(event := await inbox.get(), PacktrainError):
+                yield event
+                if isinstance(event, Done):
+                    return
+            raise event
         finally:
+            # Its callback runs then too.
             stopping.cancel()
 
     async def listen(self) -> None:
@@ -106,8 +131,8 @@ class RunnerLink:
                     self._finish(message)
                 elif isinstance(message, Rejected):
                     self._finish(RejectedError(plain_text(message.message), message.fault))
-                elif self._reply and not self._reply[0].done():
-                    self._reply[1](message)
+                elif self._inbox:
+                    self._inbox.put_nowait(message)
         except PacktrainError as error:
             gone = error
             raise
@@ -128,21 +153,11 @@ class RunnerLink:
             raise
         return not waiting.cancelled()
 
-    async def _stop_when(self, stop: asyncio.Event) -> None:
-        await stop.wait()
-        self._stream.send(Stop())
-
     def _finish(self, outcome: Done | PacktrainError) -> None:
-        if not self._reply:
-            return
-        (done, _), self._reply = self._reply, None
-        self._turn.release()
-        if done.cancelled():
-            return
-        if isinstance(outcome, Done):
-            done.set_result(outcome)
-        else:
-            done.set_exception(outcome)
+        if self._inbox:
+            self._inbox.put_nowait(outcome)
+            self._inbox = None
+            self._turn.release()
 
 
 class UnloadedError(PacktrainError):

@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+import socket
 
 import openai
 import pytest
 
+from packtrain.api.http import server
 from packtrain.api.http.listening import listening
+from packtrain.api.http.responses import ChatShape
 from packtrain.api.http.server import api_server
 from packtrain.node import turns
 from packtrain.node.events import Queued, Recovering
@@ -179,3 +182,45 @@ async def test_the_users_load_lets_a_programs_reply_end_first(node, client, endi
     await loading
     assert (await for_any_model).model == node.replies.model_name == "Pony"
     assert endings[0] == "stopped"
+
+
+async def test_the_users_load_lets_a_stream_end_also_while_the_chat_waits(node, client, endings, tmp_path):
+    async def load_another():
+        async with node.after_any_program():
+            await load(node, write_random_model(tmp_path / "Pony.gguf", layers=2))
+
+    stream = await ask(client, stream=True)
+    chatting = asyncio.create_task(node.chat.send("Hello", greedy(3)))
+    await eventually(lambda: node.replies.turns.waiting == 1)
+    loading = asyncio.create_task(load_another())
+    await eventually(lambda: node.replies.turns.waiting == 2 or loading.done())
+    assert endings == ["under way"]
+    await stream.close()
+    await asyncio.gather(chatting, loading)
+    assert (endings, node.replies.model_name) == (["stopped", "max_tokens"], "Pony")
+
+
+async def test_a_failure_of_our_own_is_not_blamed_on_the_callers_body(node, client, monkeypatch):
+    async def fail(*arguments):
+        raise BrokenPipeError
+
+    monkeypatch.setattr(node.replies, "write", fail)
+    for stream in (False, True):
+        with pytest.raises(openai.InternalServerError, match="log has the details"):
+            await ask(client, stream=stream)
+
+
+async def test_a_caller_who_stops_reading_holds_up_nobody_and_is_dropped(node, client, endings, monkeypatch):
+    monkeypatch.setattr(server, "UNREAD_DEADLINE_S", 0.2)
+    # Long chunks fill the system's buffers sooner.
+    monkeypatch.setattr(ChatShape, "ID_PREFIX", "x" * 100_000)
+    body = json.dumps(asking(stream=True))
+    head = "POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer secret\r\n"
+    with socket.create_connection(("127.0.0.1", client.base_url.port)) as deaf:
+        deaf.sendall(
+            f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+        )
+        await eventually(lambda: endings)
+        async with asyncio.timeout(30):
+            await ask(client, max_tokens=1)
+    assert endings == ["stopped", "max_tokens"]

@@ -1,7 +1,8 @@
+import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 
 MOST_BODY_BYTES = 8 * MB
 SHUTDOWN_DEADLINE_S = 1.0
+# It counts once the system's buffers are full, which takes thousands of tokens.
+UNREAD_DEADLINE_S = 600.0
 
 _ROUTES = "GET /v1/models, POST /v1/chat/completions or POST /v1/completions"
 _TOO_LARGE = f"The request is over {format_size(MOST_BODY_BYTES)}; send less."
@@ -60,17 +63,12 @@ class _Api:
         try:
             check_caller(request.headers, self._key)
             return await handler(request)
-        except PacktrainError as error:
-            failure = as_api_error(error)
         except web.HTTPRequestEntityTooLarge:
             failure = ApiError(413, _TOO_LARGE)
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
             failure = ApiError(error.status, f"There is no {request.method} {request.path}; use {_ROUTES}.")
-        except (web.RequestPayloadError, ConnectionError):
-            failure = ApiError(400, "The body is damaged or incomplete; send it again.")
-        except Exception:
-            log.exception("A request failed")
-            failure = ApiError(500, "That failed unexpectedly; Packtrain's log has the details.")
+        except Exception as error:
+            failure = _explained(error)
         return web.json_response(failure.body, status=failure.status, headers=failure.headers)
 
     async def models(self, request: web.Request) -> web.Response:
@@ -109,27 +107,49 @@ async def _body(request: web.Request) -> bytes:
         raise ApiError(415, "The body must be JSON; send it with 'Content-Type: application/json'.")
     if (request.content_length or 0) > MOST_BODY_BYTES:
         raise ApiError(413, _TOO_LARGE)
-    return await request.read()
+    try:
+        return await request.read()
+    except (web.RequestPayloadError, ConnectionError) as error:
+        raise ApiError(400, "The body is damaged or incomplete; send it again.") from error
 
 
 async def _stream(
     request: web.Request, answer: Answer, shape: Shape, wants_usage: bool
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
+
+    async def send(write: Callable[[bytes], Awaitable[None]], data: bytes) -> bool:
+        """False if the caller has gone, or has stopped reading."""
+        try:
+            async with asyncio.timeout(UNREAD_DEADLINE_S):
+                # No sooner, so that a refusal still has its own status.
+                await response.prepare(request)
+                await write(data)
+        except OSError:
+            if request.transport:
+                request.transport.abort()
+            return False
+        return True
+
     try:
         async for pieces in answer.batches():
-            # No sooner, so that a refusal still has its own status.
-            await response.prepare(request)
-            await response.write(_events(shape.chunks(pieces)))
-    except PacktrainError as error:
+            if not await send(response.write, _events(shape.chunks(pieces))):
+                return response
+        usage = [shape.usage_chunk(answer.usage)] if wants_usage else []
+        ending = _events([shape.last_chunk(answer.finish_reason), *usage]) + b"data: [DONE]\n\n"
+    except Exception as error:
         if not response.prepared:
             raise
-        await response.write_eof(_events([as_api_error(error, shape.PROMPT_FIELD).body]))
-        return response
-    usage = [shape.usage_chunk(answer.usage)] if wants_usage else []
-    await response.prepare(request)
-    await response.write_eof(_events([shape.last_chunk(answer.finish_reason), *usage]) + b"data: [DONE]\n\n")
+        ending = _events([_explained(error, shape.PROMPT_FIELD).body])
+    await send(response.write_eof, ending)
     return response
+
+
+def _explained(error: Exception, prompt_field: str = "messages") -> ApiError:
+    if isinstance(error, PacktrainError):
+        return as_api_error(error, prompt_field)
+    log.error("A request failed", exc_info=error)
+    return ApiError(500, "That failed unexpectedly; Packtrain's log has the details.")
 
 
 def _events(chunks: list[Json]) -> bytes:
