@@ -48,6 +48,8 @@ def _of_distributions(paths: set[Path]) -> dict[str, str]:
 def _licence_of(distribution: metadata.Distribution) -> str:
     if distribution.name.lower().startswith(("pyside6", "shiboken6")):
         return "\n\n".join((QT_NOTE, _common("LGPL-3.0"), _common("GPL-3.0")))
+    if distribution.name == "nvidia-ml-py":  # its licence is the comment at the top of its module
+        return _read(SITE_PACKAGES / "pynvml.py").split("#####")[1]
     files = [each for each in distribution.files or () if LICENCE_FILE.search(str(each))]
     if texts := [_read(Path(each.locate())) for each in files if each.suffix not in (".py", ".pyc")]:
         return "\n\n".join(dict.fromkeys(texts))
