@@ -2,6 +2,13 @@ from packtrain.units import KB
 from tests.support.waiting import wait_until
 
 
+def test_the_catalogue_has_each_models_speed(computer):
+    listed = computer("laptop").run("models", "get").all("repository")
+    [best] = [each for each in listed if each["is_best"]]
+    assert (best["fits"], best["runs_on"]) == ("this computer", "local")
+    assert all(("tokens_per_s" in each) == bool(each["fits"]) for each in listed)
+
+
 def test_a_killed_download_resumes_and_can_be_removed(hub, computer):
     laptop = computer("laptop")
     assert laptop.run("models", "get", "mule").one("repository")["name"] == "ada/Mule-GGUF"

@@ -27,7 +27,7 @@ __all__ = [
 SHORT_CONTEXT, SHORTEST_DEFAULT_CONTEXT = 4096, 2048
 # How many times slower than with a short context a plan may be, for the sake of each longer one.
 # A document needs the first two, and a coding agent the others.
-WORTH_SLOWING = {8192: 1.5, 16384: 1.5, 32768: 1.35, 65536: 1.15}
+WORTH_SLOWING = {8192: 1.5, 16384: 1.5, 32768: 1.35, 65536: 1.25}
 LONGEST_DEFAULT_CONTEXT = max(WORTH_SLOWING)
 
 
