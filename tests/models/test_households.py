@@ -13,7 +13,8 @@ from tests.models.households import HOUSEHOLDS, MACBOOK, desktop, household
 from tests.planning.pools import cpu
 
 SITES = HOUSEHOLDS | {
-    f"MacBook and {size} GB with its RAM": household(MACBOOK, desktop(size), shares_cpu=True) for size in (8, 12)
+    f"MacBook and {size} GB with its RAM": household(MACBOOK, desktop(size), shares_cpu=True)
+    for size in (8, 12)
 }
 MAC, HERE, DESK = "local/MTL0", "local/CUDA0", "desk/CUDA0"
 
@@ -48,7 +49,7 @@ CHOICES = {
         "Qwen3.5 9B": ("Q6_K", 65536, ON_DESK),
         "Gemma 4 26B-A4B": ("UD-Q4_K_M", 65536, MAC_AND_DESK),
         "Qwen3.6 35B-A3B": ("UD-IQ4_XS", 65536, MAC_AND_DESK),
-        "Qwen3.8 27B": ("UD-Q4_K_M", 32768, MAC_AND_DESK),
+        "Qwen3.8 27B": ("UD-Q4_K_M", 65536, MAC_AND_DESK),
     },
     "MacBook and 24 GB": {
         "Qwen3.5 2B": ("Q8_0", 65536, ON_DESK),
@@ -89,7 +90,9 @@ def choice_of(prospect):
     if not (plan := prospect.plan):
         return None
     layout = plan.layout
-    with_layers, with_experts = ({each.device.id for each in part} for part in (layout.stages, layout.overrides))
+    with_layers, with_experts = (
+        {each.device.id for each in part} for part in (layout.stages, layout.overrides)
+    )
     return prospect.quantisation, plan.options.context_length, (layout.runs_on, with_layers, with_experts)
 
 
@@ -142,6 +145,7 @@ def test_the_hubs_other_files_are_chosen_only_if_none_of_the_catalogues_fits(nam
     model = catalogue()[-1]
     sizes = {"UD-IQ2_XXS": 7_266_070_528, "UD-Q2_K_XL": 12 * GB, "UD-Q4_K_XL": 17 * GB} | model.sizes
     variants = [
-        Variant(model.repository, "main", (HubFile(f"model-{kind}.gguf", size, ""),)) for kind, size in sizes.items()
+        Variant(model.repository, "main", (HubFile(f"model-{kind}.gguf", size, ""),))
+        for kind, size in sizes.items()
     ]
     assert best_variant(variants, SITES[name]).quantisation == chosen

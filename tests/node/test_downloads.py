@@ -60,6 +60,13 @@ async def test_an_unknown_architecture_is_named_before_the_download(node, hub):
     assert hub.ranges == [(0, SUMMARY_BYTES - 1)]
 
 
+async def test_four_bits_are_offered_to_a_cpu(node, hub):
+    data = hub.mule.read_bytes()
+    kinds = ("Q2_K", "Q4_K_M", "Q8_0")
+    hub.repositories[MULE] = {f"Mule-{kind}.gguf": data + bytes(n * KB) for n, kind in enumerate(kinds)}
+    assert (await node.downloads.offer(MULE)).chosen.quantisation == "Q4_K_M"
+
+
 async def test_a_wrong_checksum_leaves_no_model(node, hub, home):
     hub.damages = True
     with pytest.raises(PacktrainError, match="checksum"):
