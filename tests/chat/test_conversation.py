@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from packtrain.chat.attachments import MAX_BYTES, Attachment, read_attachment
 from packtrain.chat.conversation import Conversation, Exchange
+from packtrain.chat.details import PromptDetails
 from packtrain.chat.export import exported
 from packtrain.chat.reasoning import split_reasoning
 from packtrain.errors import PacktrainError
-from packtrain.protocol.runner import Reading
 
 
 def replies_in(turns):
@@ -52,7 +52,7 @@ def test_the_model_reads_attachments_and_not_its_earlier_reasoning():
         "Why?",
         "Hm</think>Because",
         attachments=(Attachment("a.md", "```\nx\n```"),),
-        reading=Reading(9, 99, opening="<think>"),
+        reading=PromptDetails(9, 99, opening="<think>"),
     )
     messages = Conversation(exchanges=(first, Exchange("And?"))).messages()
     assert [each.content for each in messages] == [

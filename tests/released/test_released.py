@@ -135,7 +135,7 @@ def test_versions_attachments_options_and_drafts(archive):
     files = (Attachment("prices.csv", "item;price\ncrème;4 €\n"), Attachment("заметки.md", "```\ncode\n```"))
     assert chat.exchanges[0].attachments == chat.with_version(0, 1).exchanges[0].attachments == files
     last = chat.exchanges[1]
-    assert has(last, model="mule", tokens=(259, 260, 261, 262, 263, 264), version=1)
+    assert has(last, model="mule", model_id="", tokens=(259, 260, 261, 262, 263, 264), version=1)
     assert has(last.done, ending="max_tokens", tokens=6, prompt_tokens=168, reused_tokens=151)
     assert has(last.done, first_token_s=0.006338925000136442, tokens_per_s=8451.18510807694)
     assert last.reasoning_s == 5.273900001157017e-05

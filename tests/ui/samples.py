@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from packtrain.chat.archive import ChatEntry
 from packtrain.chat.attachments import Attachment
 from packtrain.chat.conversation import Conversation, Editing, Exchange
+from packtrain.chat.details import PromptDetails, ReplyDetails
 from packtrain.models.library import Model
 from packtrain.network import privacy
 from packtrain.network.plain import UNENCRYPTED, ServerBusyError
@@ -22,7 +23,6 @@ from packtrain.protocol.checkup import Outcome
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Address, Loan, Pairing, Sharing
-from packtrain.protocol.runner import Done, Reading
 from packtrain.sharing.store import StoreContents, StoredModel
 from packtrain.storage.settings import Settings
 from packtrain.ui.chat_state import ChatList
@@ -124,7 +124,7 @@ print(by_age[0])
 | `sorted(people)` | no |
 | `people.sort()` | yes |
 """
-DONE = Done("finished", 96, 20, 0, 0.31, 24.2)
+DONE = ReplyDetails("finished", 96, 20, 0, 0.31, 24.2)
 ANSWERED = Exchange("How do I sort a list of people by age?", REPLY, (1,) * 96, HEADER.name, DONE)
 LOSS = "The link to desk broke; check that it is sharing, then load the model again."
 
@@ -145,7 +145,7 @@ REASONED = replace(
     prompt="مرحبا، كيف حالك؟",
     reply="<think>They greet me in Arabic, so I answer in kind.</think>أنا بخير، شكرًا لك!\n\n你好 👋",
     reasoning_s=4.0,
-    reading=Reading(3000, 8192, dropped_turns=1),
+    reading=PromptDetails(3000, 8192, dropped_turns=1),
     others=((ANSWERED,), (ANSWERED,)),
     version=1,
 )

@@ -10,7 +10,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from packtrain.chat.conversation import Exchange
-from packtrain.protocol.runner import Reading
+from packtrain.chat.details import PromptDetails
 from packtrain.ui.chat.blocks import Blocks
 from packtrain.ui.chat.reply_view import CodeView
 from packtrain.ui.remembered_layout import remember_layout
@@ -155,7 +155,7 @@ def test_an_input_method_composes_undisturbed_by_other_changes(user):
 
 
 def test_the_context_meter_follows_the_loaded_context_length(user):
-    exchange, plan = Exchange("Hi", "Hello", reading=Reading(1024, 2048)), samples.MODEL.plan
+    exchange, plan = Exchange("Hi", "Hello", reading=PromptDetails(1024, 2048)), samples.MODEL.plan
     longer = replace(plan, options=replace(plan.options, context_length=4096))
     for model, shown in ((None, "Context 50%"), (replace(samples.MODEL, plan=longer), "Context 25%")):
         user.show(samples.chatting(exchange, model=model))

@@ -3,25 +3,43 @@
 import time
 import unicodedata
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from msgspec import DecodeError, Struct, msgpack
-from msgspec.structs import replace
 
 from packtrain.chat.conversation import Conversation, Draft, Exchange
+from packtrain.chat.details import ChatSampling
 from packtrain.errors import PacktrainError
 from packtrain.storage.database import Database
 
+T = TypeVar("T")
+
+# Of a chat's records. Version 1 had no `model_id`, and tags that are now ignored.
+FORMAT = 2
 TITLE_LENGTH = 80
 MAX_SEARCH_WORDS = 16
 
 
 class ChatEntry(Struct, frozen=True):
+    """A chat as it is listed."""
+
     id: str
     title: str
     changed_at: float
 
 
+class _Format(Struct):
+    format: int = 1
+
+
+class _Options(_Format):
+    system: str = ""
+    sampling: ChatSampling | None = None
+
+
 class Archive:
+    """The chats in the database: a row for each, and a row for each exchange on show."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -31,7 +49,7 @@ class Archive:
         saved = before.exchanges if before and before.id == chat else ()
         with self._database.transaction():
             self._create(chat)
-            options = msgpack.encode(replace(conversation, exchanges=()))
+            options = msgpack.encode(_Options(FORMAT, conversation.system, conversation.sampling))
             query("UPDATE chats SET options = ? WHERE id = ?", options, chat)
             query("DELETE FROM exchanges WHERE chat = ? AND position >= ?", chat, len(exchanges))
             for position, each in enumerate(exchanges):
@@ -53,7 +71,7 @@ class Archive:
     def clear_message(self, chat: str) -> None:
         """The draft's message has been sent. An edit of an earlier one has not."""
         for (draft,) in self._database.query("SELECT draft FROM chats WHERE id = ?", chat):
-            self.save_draft(chat, Draft(editing=msgpack.decode(draft, type=Draft).editing))
+            self.save_draft(chat, Draft(editing=_decoded(draft, Draft).editing))
 
     def open(self, chat: str) -> tuple[Conversation, Draft]:
         """One that was never saved is empty."""
@@ -63,12 +81,12 @@ class Archive:
             rows = query("SELECT exchange FROM exchanges WHERE chat = ? ORDER BY position", chat)
         if not found:
             return Conversation(), Draft()
-        try:
-            exchanges = tuple(msgpack.decode(row, type=Exchange) for (row,) in rows)
-            conversation = replace(msgpack.decode(found[0][0], type=Conversation), exchanges=exchanges)
-            return conversation, msgpack.decode(found[0][1], type=Draft)
-        except (DecodeError, UnicodeError) as error:
-            raise PacktrainError("That chat is damaged and cannot be opened; start a new one.") from error
+        [(stored_options, draft)] = found
+        if _decoded(stored_options, _Format).format > FORMAT:
+            raise PacktrainError("That chat was saved by a newer Packtrain; update Packtrain to open it.")
+        options = _decoded(stored_options, _Options)
+        exchanges = tuple(_decoded(row, Exchange) for (row,) in rows)
+        return Conversation(options.system, exchanges, options.sampling, chat), _decoded(draft, Draft)
 
     def entries(self, search: str, limit: int) -> tuple[ChatEntry, ...]:
         """The latest that hold every word. Words match anywhere, since some scripts have no spaces."""
@@ -99,13 +117,20 @@ class Archive:
     def _create(self, chat: str) -> None:
         self._database.query(
             "INSERT OR IGNORE INTO chats (id, changed_at, options, draft) VALUES (?, ?, ?, ?)",
-            *(chat, time.time(), msgpack.encode(Conversation(id=chat)), msgpack.encode(Draft())),
+            *(chat, time.time(), msgpack.encode(_Options(FORMAT)), msgpack.encode(Draft())),
         )
 
     def _suggest_title(self, chat: str, first: Draft) -> None:
         title = _one_line(first.text) or _one_line(", ".join(each.name for each in first.attachments))
         statement = "UPDATE chats SET title = ?, folded_title = ? WHERE id = ? AND NOT is_named"
         self._database.query(statement, title, _folded(title), chat)
+
+
+def _decoded(record: bytes, kind: type[T]) -> T:
+    try:
+        return msgpack.decode(record, type=kind)
+    except (DecodeError, UnicodeError, TypeError) as error:
+        raise PacktrainError("That chat is damaged and cannot be opened; start a new one.") from error
 
 
 def _one_line(text: str) -> str:

@@ -1,11 +1,14 @@
+"""A chat, as it is shown and saved. A field keeps its name for good, and a new one needs a default."""
+
 import uuid
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from packtrain.chat.attachments import Attachment
+from packtrain.chat.details import ChatSampling, PromptDetails, ReplyDetails
 from packtrain.chat.reasoning import Parts, split_reasoning
-from packtrain.protocol.runner import ChatMessage, Done, Reading, Sampling
+from packtrain.protocol.runner import ChatMessage, Reading
 
 
 class Editing(Struct, frozen=True):
@@ -35,17 +38,19 @@ class Exchange(Struct, frozen=True):
     # The reply's token ids, and the model that they belong to. With both, it can go on exactly.
     tokens: tuple[int, ...] = ()
     model: str = ""
-    done: Done | None = None
+    done: ReplyDetails | None = None
     # Why the reply broke off, as a sentence.
     problem: str = ""
     # What it went through on the way, as sentences.
     notes: tuple[str, ...] = ()
     attachments: tuple[Attachment, ...] = ()
-    reading: Reading | None = None
+    reading: PromptDetails | None = None
     # Its other versions, each with all that followed it, and its own place among them.
     others: "tuple[tuple[Exchange, ...], ...]" = ()
     version: int = 0
     reasoning_s: float = 0.0
+    # The content id of the model that wrote it. Empty in chats that version 0.1.0 saved.
+    model_id: str = ""
 
     @property
     def is_unfinished(self) -> bool:
@@ -60,10 +65,12 @@ class Exchange(Struct, frozen=True):
 
 
 class Conversation(Struct, frozen=True):
+    """A chat's options, and the exchanges on show. Those hold their other versions."""
+
     system: str = ""
     exchanges: tuple[Exchange, ...] = ()
     # None until the user changes it.
-    sampling: Sampling | None = None
+    sampling: ChatSampling | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def with_new(self, exchange: Exchange) -> "Conversation":
@@ -93,7 +100,7 @@ class Conversation(Struct, frozen=True):
         return (*messages, ChatMessage("user", self.exchanges[-1].message))
 
     def last_reading(self) -> Reading | None:
-        return next((each.reading for each in reversed(self.exchanges) if each.reading), None)
+        return next((each.reading.for_runner() for each in reversed(self.exchanges) if each.reading), None)
 
     def first_read(self) -> int:
         """The index of the oldest exchange that still fitted the context."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from packtrain.chat.attachments import Attachment
 from packtrain.chat.conversation import Conversation, Exchange
+from packtrain.chat.details import PromptDetails, ReplyDetails
 from packtrain.errors import PacktrainError
 from packtrain.node.events import ConversationChanged, Emit, PromptProgress, Queued, Text
 from packtrain.node.loader import Loader
@@ -97,7 +98,7 @@ class Chatting:
         try:
             async with self._replies.turns.taken(OWNER, self._stop) as is_ours:
                 done = await self._generate(sampling) if is_ours else STOPPED
-            self._update(done=done)
+            self._update(done=ReplyDetails.of(done))
             return done
         except PacktrainError as error:
             self._update(done=None, problem=str(error))
@@ -120,7 +121,7 @@ class Chatting:
         def take(message: Token | Progress | Reading) -> None:
             nonlocal last_token_at
             if isinstance(message, Reading):
-                self._update(reading=message)
+                self._update(reading=PromptDetails.of(message))
                 self._become(self.conversation, replying=True)
                 return
             if isinstance(message, Progress):

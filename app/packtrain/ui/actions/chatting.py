@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from packtrain.chat.attachments import Attachment, read_attachment
 from packtrain.chat.conversation import Draft, Editing
+from packtrain.chat.details import ChatSampling
 from packtrain.protocol.runner import Sampling
 from packtrain.ui.actions.base import Actions
 from packtrain.ui.actions.loading import LoadActions
@@ -21,7 +22,8 @@ class ChatActions(Actions):
 
     @property
     def chosen_sampling(self) -> Sampling:
-        return self._store.state.conversation.sampling or self.sampling
+        chosen = self._store.state.conversation.sampling
+        return chosen.for_runner() if chosen else self.sampling
 
     def set_draft(self, text: str) -> None:
         self._amend_draft(text=text)
@@ -94,7 +96,7 @@ class ChatActions(Actions):
         self._configure(system=system)
 
     def set_sampling(self, field: str, value: object) -> None:
-        self._configure(sampling=replace(self.chosen_sampling, **{field: value}))
+        self._configure(sampling=ChatSampling.of(replace(self.chosen_sampling, **{field: value})))
 
     def reset_sampling(self) -> None:
         self._configure(sampling=None)

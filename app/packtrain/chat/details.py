@@ -1,0 +1,73 @@
+"""What a saved chat keeps of a request and of the runner's answers.
+
+These are stored, and the runner's messages are not, so those may change freely. Here, a field keeps its name
+for good, and a new one needs a default.
+"""
+
+from typing import Annotated, Literal, Self
+
+from msgspec import Meta, Struct, convert
+
+from packtrain.protocol.runner import Done, Reading, Sampling
+
+
+class ChatSampling(Struct, frozen=True):
+    """The sampling that the user chose for one chat."""
+
+    temperature: float
+    seed: int | None
+    max_tokens: int | None
+    top_k: int
+    top_p: float
+    min_p: float
+    reasoning: bool
+    presence_penalty: float
+    frequency_penalty: float
+    repeat_penalty: float
+
+    @classmethod
+    def of(cls, sampling: Sampling) -> Self:
+        return convert(sampling, cls, from_attributes=True)
+
+    def for_runner(self) -> Sampling:
+        return convert(self, Sampling, from_attributes=True)
+
+
+class PromptDetails(Struct, frozen=True):
+    """How the conversation became the prompt of one reply."""
+
+    prompt_tokens: int
+    context_tokens: Annotated[int, Meta(gt=0)]
+    # The oldest turns, which were left out to make room.
+    dropped_turns: Annotated[int, Meta(ge=0)] = 0
+    # The mark with which the template opened the model's reasoning.
+    opening: str = ""
+
+    @classmethod
+    def of(cls, reading: Reading) -> Self:
+        return cls(reading.prompt_tokens, reading.context_tokens, reading.dropped_turns, reading.opening)
+
+    def for_runner(self) -> Reading:
+        return Reading(self.prompt_tokens, self.context_tokens, self.dropped_turns, self.opening)
+
+
+class ReplyDetails(Struct, frozen=True):
+    """How a reply ended, and how fast it came. Of a continued reply, the figures are its last part's."""
+
+    ending: Literal["finished", "stopped", "max_tokens", "context_full"]
+    tokens: int
+    prompt_tokens: int
+    reused_tokens: int
+    first_token_s: float
+    tokens_per_s: float
+
+    @classmethod
+    def of(cls, done: Done) -> Self:
+        return cls(
+            done.ending,
+            done.tokens,
+            done.prompt_tokens,
+            done.reused_tokens,
+            done.first_token_s,
+            done.tokens_per_s,
+        )
