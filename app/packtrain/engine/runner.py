@@ -107,8 +107,12 @@ def run_runner(parent: Parent) -> None:
         outbox.put(message)
         watchdog.feed(watchdog.token_s if isinstance(message, Token) else watchdog.step_s)
 
+    scope = ""
     while True:
         request, stop = inbox.requests.get()
+        if request.scope != scope:
+            scope = request.scope
+            llama.reset()  # type: ignore[no-untyped-call]
         with engine_errors_explained("The reply could not go on"), watchdog.watching(watchdog.step_s):
             try:
                 outbox.put(generate(llama, request, stop, send, borrowing.traffic))

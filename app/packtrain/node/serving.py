@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from packtrain.errors import PacktrainError
 from packtrain.models.files import is_named, model_name
 from packtrain.models.library import Model
@@ -81,7 +83,7 @@ class Serving:
             if node.replies.model_name != name:
                 await self._load(name)
             try:
-                return await node.replies.write(request, take, stop)
+                return await node.replies.write(replace(request, scope=f"caller {caller}"), take, stop)
             finally:
                 # A window shows a recovery until the model is back or a reply is over.
                 if not node.loader.held and not node.chat.is_replying:

@@ -142,6 +142,9 @@ class Generate(Message, frozen=True):
     tools: Tools | None = None
     # Each token then comes with an Inspection.
     inspect: bool = False
+    # Who is asking: empty for the user's own chats, or else the calling computer. What was read for one scope
+    # is never reused for another, since the time saved would tell how much of a guess was right.
+    scope: str = ""
 
 
 class Stop(Message, frozen=True):
