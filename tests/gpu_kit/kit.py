@@ -23,8 +23,8 @@ from pathlib import Path
 KIT = Path(__file__).resolve().parent
 STEPS = ("build", "doctor", "job")
 RUN_AGAIN = 75
-# A check starts afresh each time, so it begins only with most of the time still left.
-CHECK_NEEDS = 0.6
+# A check that is cut short starts afresh, so it is not begun with less than this part of the time.
+CHECK_NEEDS = 0.2
 GRACE_S = 5
 
 
@@ -36,6 +36,8 @@ class Workshop:
         self.backend = backend
         self.results = folder / "results"
         self.project = folder / "project"
+        self.record = self.project / "steps.json"
+        self.scratch = folder / "tmp"
         self.python = folder / "venv/bin/python"
 
     def unpack(self):
@@ -79,11 +81,15 @@ class Workshop:
             "PACKTRAIN_OTHER_APPS": "0",
             "PYTHONUNBUFFERED": "1",
             "PYTHONUTF8": "1",
+            "TMPDIR": str(self.scratch),
         }
 
     def run(self, step, seconds):
         """Returns its exit code, or None if the time ran out."""
         command = [self.python, "-m", *self.command(step)]
+        # A step that was cut short may have left a large model there.
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.scratch.mkdir()
         # Through tee, so that the log is whole however this ends.
         with subprocess.Popen(["tee", "-a", self.results / f"{step}.log"], stdin=subprocess.PIPE) as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log.stdin, "stderr": log.stdin}
@@ -113,7 +119,7 @@ def end_group(process):
 
 def work_through(workshop, asked, seconds):
     """Returns the kit's exit code. A step that was asked for by name runs even if it has run before."""
-    deadline, record = time.monotonic() + seconds, workshop.results / "steps.json"
+    deadline, record = time.monotonic() + seconds, workshop.record
     outcomes = json.loads(record.read_text()) if record.exists() else {}
     pending = asked or [each for each in STEPS[1:] if each not in outcomes]
     if outcomes.get("build") != "passed":
@@ -125,8 +131,9 @@ def work_through(workshop, asked, seconds):
             return RUN_AGAIN
         print(f"== {step}", flush=True)
         code = workshop.run(step, deadline - started)
-        if code is None and step == "build":
-            print("The build is not finished; run this again.")
+        # A check fails for time only if it had all of it.
+        if code is None and (position or step == "build"):
+            print(f"The time ran out during {step}; run this again.")
             return RUN_AGAIN
         outcomes[step] = {0: "passed", None: "ran out of time"}.get(code, "failed")
         record.write_text(json.dumps(outcomes))
@@ -141,7 +148,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="the folder that gets the reports and logs")
     parser.add_argument("--step", action="append", choices=STEPS, help="only this one, also a second time")
-    parser.add_argument("--backend", choices=("cuda", "vulkan", "cpu"), default="cuda")
+    parser.add_argument("--backend", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--minutes", type=float, default=9, help="stop after this long (default: 9)")
     parser.add_argument("--work", type=Path, help="the folder to build in (default: a temporary one)")
     options = parser.parse_args()
@@ -159,6 +166,8 @@ def main():
         return work_through(workshop, options.step, 60 * options.minutes)
     finally:
         shutil.copytree(workshop.results, options.results, dirs_exist_ok=True)
+        for log in workshop.folder.glob("home/packtrain.log"):
+            shutil.copy(log, options.results)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ The model is generated. Each part is tried even if an earlier one failed.
 """
 
 import json
-import shutil
 import sys
 import tempfile
 import traceback
@@ -16,6 +15,7 @@ from tests.support.random_models import write_random_model
 # About 1.6 GB for a GPU, and 30 MB for a rehearsal on the CPU.
 GPU_SIZES = {"layers": 24, "width": 2048, "feed_forward": 8192, "vocabulary": 32000}
 CPU_SIZES = {"layers": 8, "width": 512, "feed_forward": 1536}
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 DEADLINE_S = 150
 TOKENS = 32
 
@@ -23,7 +23,9 @@ TOKENS = 32
 class Job:
     def __init__(self, laptop, desk, model, backend):
         self.laptop, self.desk, self.model = laptop, desk, model
-        self.device = {"cpu": "CPU", "cuda": "CUDA0", "vulkan": "Vulkan0"}[backend]
+        self.device = "CPU" if backend == "cpu" else "CUDA0"
+        # Only the desk has a GPU. In a rehearsal, either CPU is a fair choice.
+        self.good_choices = {f"desk/{self.device}", *(["local/CPU"] if backend == "cpu" else [])}
         self.events = []
 
     def run(self, *arguments):
@@ -51,11 +53,12 @@ class Job:
 
     def plan_automatically(self):
         planned = self.run("plan", self.model).one("plan")["devices"]
-        assert all(each["id"].endswith(self.device) for each in planned if each["layers"]), planned
+        used = {each["id"] for each in planned if each["layers"]}
+        assert used and used <= self.good_choices, used
 
     def chat_automatically(self):
         used = self.chat()
-        assert used and all(each.endswith(self.device) for each in used), used
+        assert used and used <= self.good_choices, used
 
     def chat_there(self):
         assert self.chat("--run-on", "desk") == {f"desk/{self.device}"}
@@ -100,20 +103,21 @@ def try_part(job, part):
 
 def main(backend, report):
     results = {}
-    with tempfile.TemporaryDirectory(dir=".") as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch).resolve()
         model = write_random_model(folder / "Mule.gguf", **(CPU_SIZES if backend == "cpu" else GPU_SIZES))
         with (
-            Computer("laptop", folder / "laptop", speed=None) as laptop,
+            Computer("laptop", folder / "laptop", speed=None, environment=NO_GPU) as laptop,
             Computer("desk", folder / "desk", speed=None) as desk,
         ):
             job = Job(laptop, desk, model, backend)
             for part in PARTS:
                 results[part.__name__] = try_part(job, part)
                 report.write_text(json.dumps(results, indent=1))
-                for each in (laptop, desk):
-                    if (log := each.home.root / "packtrain.log").exists():
-                        shutil.copy(log, report.with_name(f"job-{each.name}.log"))
+                logs = (
+                    f"== {each.parent.name}\n{each.read_text()}" for each in folder.glob("*/packtrain.log")
+                )
+                report.with_name("job-nodes.log").write_text("\n".join(logs))
     return any(each["problem"] for each in results.values())
 
 
