@@ -98,7 +98,7 @@ jobs:
         with:
           cuda: 12.8.0
           method: network
-          sub-packages: '["nvcc", "cudart", "cublas", "cublas_dev", "thrust"]'
+          sub-packages: '["nvcc", "cudart", "cublas", "cublas_dev", "nvml_dev", "thrust"]'
       - name: Build
         env:
           WINDOWS_SIGN_COMMAND: ${{ secrets.WINDOWS_SIGN_COMMAND }}

@@ -15,7 +15,7 @@ def candidate_roots():
     """Folders that may hold `bin`, `include` and `lib`, the likeliest first."""
     named = [os.environ.get(each) for each in ("CUDAToolkit_ROOT", "CUDA_HOME", "CUDA_PATH")]
     on_path = [Path(nvcc).resolve().parents[1] for nvcc in [shutil.which("nvcc")] if nvcc]
-    sites = filter(None, os.environ.get("KIT_SITE_PACKAGES", "").split(os.pathsep))
+    sites = filter(None, [*os.environ.get("KIT_SITE_PACKAGES", "").split(os.pathsep), *sys.path])
     packages = [root for site in sites for root in sorted(Path(site).glob("nvidia/*"), reverse=True)]
     usual = [*sorted(Path("/usr/local").glob("cuda*")), Path("/opt/cuda")]
     return [*map(Path, filter(None, named)), *on_path, *usual, *packages, Path("/usr")]
@@ -66,6 +66,7 @@ def gather(roots, folder, driver):
     beside = (folder / "lib/libcublas.so").readlink().parents[1]
     for header in required([beside, *roots], "include/cublas_v2.h").parent.glob("cublas*.h"):
         (folder / "include" / header.name).symlink_to(header)
+    (folder / "include/nvml.h").symlink_to(required(roots, "include/nvml.h"))
     static = required(roots, *library_patterns("libcudart_static.a")).parent
     options["CMAKE_CUDA_FLAGS"] = f'-I"{folder}/include" -L"{static}"'
     if driver := driver or first_match(roots, *library_patterns("stubs/libcuda.so")):

@@ -20,6 +20,8 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 LIMIT_BYTES = 60_000_000
 PLATFORM = "x86_64-manylinux_2_35"
+# The engine includes nvml.h, which a toolkit made of Python packages seldom has.
+NVML_HEADER = "nvidia-nvml-dev==13.0.87"
 PROJECT_PARTS = ("app", "resources", "packaging/engine", "tests/support", "tests/gpu_kit", "LICENSE")
 # What CMake reads, of llama.cpp's tree.
 ENGINE_PARTS = ("CMakeLists.txt", "LICENSE", "cmake/", "ggml/", "include/", "src/", "vendor/")
@@ -53,6 +55,7 @@ def pack_packages(target, python):
             *("--only-binary", ":all:", "--no-binary", "llama-cpp-python"),
             *("--config-settings-package", "llama-cpp-python:wheel.cmake=false"),
             recipe.unpack_bindings(Path(scratch)),
+            NVML_HEADER,
             *(each for each in wanted if not each.startswith("PySide6")),
         ]
         if subprocess.run(install).returncode:

@@ -56,7 +56,7 @@ def test_cuda_is_gathered_from_a_toolkit_and_a_package_of_the_same_version(tmp_p
         folder_with(
             tmp_path / f"cu{major}",
             *(f"lib/lib{name}.so.{major}" for name in ("cublas", "cublasLt")),
-            *("include/cublas_v2.h", "include/cuda_runtime.h"),
+            *("include/cublas_v2.h", "include/nvml.h", "include/cuda_runtime.h"),
         )
         for major in (12, 13)
     )
@@ -66,5 +66,6 @@ def test_cuda_is_gathered_from_a_toolkit_and_a_package_of_the_same_version(tmp_p
 
     assert "-DGGML_CUDA_NO_VMM=ON" in cuda_toolkit.gather([older, toolkit, package], gathered, None)
     assert (gathered / "lib/libcublas.so").resolve() == package / "lib/libcublas.so.13"
-    assert [each.resolve() for each in (gathered / "include").iterdir()] == [package / "include/cublas_v2.h"]
+    assert sorted(each.name for each in (gathered / "include").iterdir()) == ["cublas_v2.h", "nvml.h"]
+    assert (gathered / "include/cublas_v2.h").resolve().is_relative_to(package)
     assert "-DCUDA_cuda_driver_LIBRARY=driver" in cuda_toolkit.gather([toolkit, package], gathered, "driver")
