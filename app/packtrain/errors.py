@@ -1,5 +1,6 @@
-# The exit code after Ctrl-C, as shells have it.
+# The exit codes after Ctrl-C, and once nobody reads the output, as shells have them.
 INTERRUPTED = 130
+READER_GONE = 141
 
 
 class PacktrainError(Exception):

@@ -3,22 +3,35 @@
 Imports are late so that each loads only its own libraries, and plain so that PyInstaller sees them.
 """
 
+import os
 import sys
 
 from packtrain.errors import INTERRUPTED
-from packtrain.processes.autostart import AT_LOGIN_FLAG
-from packtrain.processes.roles import CHILD_FLAG, Role
 
 
 def main() -> None:
     try:
-        _run()
+        import signal
+
+        # Until there is something to wind up. Raised inside a library, it could turn into any other error.
+        signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
     except KeyboardInterrupt:
-        # It came before the program was ready to hear it.
         sys.exit(INTERRUPTED)
+    _fill_closed_streams()
+    _run()
+
+
+def _fill_closed_streams() -> None:
+    """In this order each gets its own descriptor back, which the next file or socket would otherwise take."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: PTH123, SIM115
 
 
 def _run() -> None:
+    from packtrain.processes.autostart import AT_LOGIN_FLAG
+    from packtrain.processes.roles import CHILD_FLAG
+
     match sys.argv[1:]:
         case []:
             from packtrain.ui.app import run_window
@@ -29,18 +42,19 @@ def _run() -> None:
 
             run_window(at_login=True)
         case [flag, role] if flag == CHILD_FLAG:
-            run_child(Role(role))
+            run_child(role)
         case _:
             from packtrain.cli.app import run_command
 
             run_command()
 
 
-def run_child(role: Role) -> None:
+def run_child(role: str) -> None:
     from packtrain.processes.parent import serve_parent
+    from packtrain.processes.roles import Role
 
     with serve_parent() as parent:
-        match role:
+        match Role(role):
             case Role.CHECKUP:
                 from packtrain.node.checkup.steps import run_checkup
 

@@ -1,3 +1,5 @@
+import contextlib
+import errno
 import io
 import sys
 
@@ -15,7 +17,10 @@ from packtrain.cli.owner import pause, resume, status
 from packtrain.cli.planning import bench, plan
 from packtrain.cli.serve import serve
 from packtrain.cli.share import share
-from packtrain.errors import PacktrainError
+from packtrain.errors import INTERRUPTED, READER_GONE, PacktrainError
+
+# How long a command that was told to end waits for its last lines to be read.
+LAST_LINES_S = 1.0
 
 
 @click.group(
@@ -47,19 +52,43 @@ def packtrain() -> None:
 
 
 def run_command() -> None:
-    for stream in (sys.stdin, sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="replace")
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8", errors="replace")
     # Known before parsing, so that a mistake in the arguments is reported in JSON too.
     output = Output(as_json="--json" in map(str.lower, sys.argv))
+    with contextlib.redirect_stdout(output.results.text), contextlib.redirect_stderr(output.remarks.text):
+        status = _run(output)
+        patience_s = LAST_LINES_S if output.is_service or status == INTERRUPTED else None
+        output.results.wait_until_written(patience_s)
+        if (failure := output.results.failure) and not output.is_service and status in (0, INTERRUPTED):
+            status = _report_lost_output(output, failure)
+        output.remarks.wait_until_written(patience_s)
+    sys.exit(status)
+
+
+def _run(output: Output) -> int | str:
+    """Returns the exit status."""
     try:
         packtrain.main(prog_name="packtrain", obj=output, standalone_mode=False)
     except click.ClickException as error:
         output.error(_with_remedy(error))
-        sys.exit(error.exit_code)
+        return error.exit_code
     except PacktrainError as error:
         output.error(str(error))
-        sys.exit(1)
+        return 1
+    except click.Abort:  # Ctrl-D at a question
+        return INTERRUPTED
+    except SystemExit as ending:
+        return ending.code or 0
+    return 0
+
+
+def _report_lost_output(output: Output, failure: OSError) -> int:
+    # Windows calls a closed pipe an invalid argument.
+    if isinstance(failure, ConnectionError) or failure.errno == errno.EINVAL:
+        return READER_GONE
+    output.error(f"The output cannot be written ({failure.strerror}); send it somewhere else.")
+    return 1
 
 
 def _with_remedy(error: click.ClickException) -> str:

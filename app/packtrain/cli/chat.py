@@ -91,12 +91,14 @@ def _typed_lines(run: Run) -> asyncio.Queue[str]:
 
     def read_lines() -> None:
         # Not sys.stdin, whose lock this thread would still hold when Python exits.
-        with (
-            open(sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False) as stream,
-            contextlib.suppress(RuntimeError),  # the loop has ended
-        ):
-            for line in stream:
-                loop.call_soon_threadsafe(take, line)
+        with contextlib.suppress(RuntimeError):  # the loop has ended
+            # Input that cannot be read, as under nohup or from a terminal that has gone, is at its end.
+            with (
+                contextlib.suppress(OSError),
+                open(sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False) as stream,
+            ):
+                for line in stream:
+                    loop.call_soon_threadsafe(take, line)
             loop.call_soon_threadsafe(take, "")
 
     start_thread(read_lines)

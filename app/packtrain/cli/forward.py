@@ -20,6 +20,7 @@ from packtrain.network.ports import open_port
 async def forward(run: Run, name: str, port: int) -> None:
     """Let llama.cpp's own programs use the paired computer NAME with --rpc, until Ctrl-C."""
     node, output, loop = run.node, run.output, asyncio.get_running_loop()
+    output.become_service()
     lender = node.pool.lender(name)
     with open_port([LOOPBACK], port)[0] as listener:
         here, _ = await asyncio.gather(node.local.refresh(), node.pool.refresh([name]))

@@ -1,10 +1,12 @@
 """What a command prints: lines for people, or one JSON object a line."""
 
+import asyncio
 import json
 import re
 import sys
 from typing import TYPE_CHECKING
 
+from packtrain.cli.outlet import Outlet
 from packtrain.protocol.framing import Progress
 
 if TYPE_CHECKING:
@@ -18,16 +20,31 @@ def printable(text: str) -> str:
     return _CONTROL.sub("", text)
 
 
+def _json_line(event: str, **fields: object) -> str:
+    return json.dumps({"event": event, **fields}) + "\n"
+
+
 class Output:
+    """A command's two streams. No method waits for a reader, or raises because of one."""
+
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
+        self.is_service = False
+        self.results, self.remarks = Outlet(sys.stdout.fileno()), Outlet(sys.stderr.fileno())
         self._bar: rich.progress.Progress | None = None
         self._step = ""
+        self._tokens: list[str] = []
         self._line_is_open = False
+
+    def become_service(self) -> None:
+        """For a command whose work is not its output. It goes on whether that is read or not."""
+        self.is_service = self.results.is_bounded = self.remarks.is_bounded = True
 
     def event(self, event: str, **fields: object) -> None:
         if self.as_json:
-            print(json.dumps({"event": event, **fields}), flush=True)
+            self._write_tokens()
+            # In one write, so that a line is never discarded in part.
+            print(_json_line(event, **fields), end="", flush=True)
 
     def say(self, line: str) -> None:
         """A result, on standard output."""
@@ -42,11 +59,10 @@ class Output:
             print(printable(line), file=sys.stderr, flush=True)
 
     def text(self, text: str) -> None:
-        self.event("text", text=text)
-        if not self.as_json:
-            self._end_progress()
-            print(printable(text), end="", flush=True)
-            self._line_is_open = not text.endswith("\n")
+        """Part of a reply. The tokens that arrived together are written together."""
+        if not self._tokens:
+            asyncio.get_running_loop().call_soon(self._write_tokens)
+        self._tokens.append(text)
 
     def error(self, message: str) -> None:
         self.end_line()
@@ -83,10 +99,20 @@ class Output:
         self._step = progress.step
 
     def end_line(self) -> None:
+        self._write_tokens()
         self._end_progress()
         if self._line_is_open:
             print(flush=True)
         self._line_is_open = False
+
+    def _write_tokens(self) -> None:
+        tokens, self._tokens = self._tokens, []
+        if tokens and self.as_json:
+            print("".join(_json_line("text", text=each) for each in tokens), end="", flush=True)
+        elif tokens:
+            self._end_progress()
+            print(printable("".join(tokens)), end="", flush=True)
+            self._line_is_open = not tokens[-1].endswith("\n")
 
     def _start_bar(self) -> "rich.progress.Progress":
         from rich import console, progress

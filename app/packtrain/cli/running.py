@@ -1,15 +1,16 @@
 """Runs a command's coroutine on a node."""
 
 import asyncio
+import contextlib
 import functools
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 import click
 
 from packtrain.cli.output import Output
-from packtrain.errors import INTERRUPTED
+from packtrain.errors import INTERRUPTED, PacktrainError
 from packtrain.node.events import Emit, Event, LoadProgress, Recovering, Waiting
 from packtrain.node.node import Node
 from packtrain.node.recovery import PATIENCE_S
@@ -46,18 +47,32 @@ def show_recovery(output: Output, event: Event, *, can_answer: bool = False) -> 
         output.note(f"[{event.reason}{' Type yes to do that.' if event.proposal and can_answer else ''}]")
 
 
+@contextlib.contextmanager
+def _on_signals(interrupt: Callable[[], object], terminate: Callable[[], object]) -> Iterator[None]:
+    before = {
+        signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: interrupt()),
+        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: terminate()),
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 def read_input(read: Callable[[], str]) -> str:
     """A read holds up the loop, so a signal cannot go through the loop to end the command."""
 
-    def end(*_: object) -> None:
+    def end() -> None:
         raise asyncio.CancelledError
 
-    handlers = {number: signal.signal(number, end) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        return read()
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+        with _on_signals(end, end):
+            return read()
+    except OSError as error:
+        raise PacktrainError(
+            f"Standard input cannot be read ({error.strerror}); give it a file or a pipe."
+        ) from error
 
 
 def on_node(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
@@ -65,10 +80,23 @@ def on_node(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
 
     async def run_it(output: Output, options: dict[str, Any]) -> None:
         run, loop = Run(output), asyncio.get_running_loop()
-        signal.signal(signal.SIGINT, lambda *_: loop.call_soon_threadsafe(run.on_interrupt))
-        signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(run.quit))
-        async with run.node:
-            await command(run, **options)
+        is_at_work = True
+
+        def soon(action: Callable[[], object]) -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has ended
+                loop.call_soon_threadsafe(action)
+
+        def give_up() -> None:
+            if is_at_work and not output.is_service:
+                run.quit()
+
+        output.results.on_failure = lambda: soon(give_up)
+        with _on_signals(lambda: soon(run.on_interrupt), lambda: soon(run.quit)):
+            async with run.node:
+                try:
+                    await command(run, **options)
+                finally:
+                    is_at_work = False
 
     @click.option("--json", is_flag=True, expose_value=False, help="Print one JSON object a line.")
     @click.pass_obj

@@ -37,6 +37,7 @@ async def serve(
     """Serve MODEL, and the library's others, through an OpenAI-compatible API until Ctrl-C."""
     from packtrain.api.http.server import api_server  # other commands start sooner without aiohttp
 
+    run.output.become_service()
     can_restore = asyncio.Event()
 
     def show(event: Event) -> None:

@@ -50,6 +50,7 @@ async def share(
     allow_downloads: bool | None,
 ) -> None:
     """Offer this computer's GPUs, or its CPU if it has none, until Ctrl-C."""
+    run.output.become_service()
     changes: asyncio.Queue[SharingChanged] = asyncio.Queue()
 
     def take(event: Event) -> None:
