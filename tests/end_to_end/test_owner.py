@@ -1,16 +1,21 @@
 """The commands that steer a computer that is already sharing."""
 
 import contextlib
+import os
+import signal
 import socket
+import subprocess
+import sys
 
 import psutil
 import pytest
 
+from packtrain.errors import PacktrainError
 from packtrain.node import steering
 from packtrain.protocol import rpc
 from packtrain.units import MB
 from tests.faults.counting_model import write_counting_model
-from tests.support.computers import is_running
+from tests.support.computers import PACKTRAIN, is_running
 from tests.support.nodes import recorded_node
 from tests.support.waiting import wait_until
 
@@ -68,6 +73,46 @@ def test_limits_hold_at_once_and_a_second_borrower_hears_who_has_the_memory(desk
     assert "in use by laptop" in guest.refused(
         "chat", model, "--split", "desk=1", "--ctx", 512, "--prompt", "Hi"
     )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
+async def test_pairing_closes_with_the_command_that_opened_it(computer, node):
+    desk = computer("desk").share()
+    for ending in (signal.SIGINT, signal.SIGHUP, signal.SIGKILL):
+        command = desk.start("share", "--pair")
+        code = command.next("sharing", having="code")["code"]
+        desk.sharing.next("sharing", having="code")
+        command.process.send_signal(ending)
+        assert "code" not in desk.sharing.next("sharing")
+        with pytest.raises(PacktrainError, match="Pairing is closed"):
+            await node.pairings.pair(await node.pairings.locate(desk.address), code)
+
+
+async def test_status_shows_open_pairing_and_only_its_opener_takes_it_along(computer):
+    desk = computer("desk").share()
+    async with recorded_node(desk.home) as later:
+        async with recorded_node(desk.home) as earlier:
+            for each in (earlier, later):
+                await each.sharing.attach()
+                await each.sharing.open_pairing()
+            await earlier.sharing.close_pairing(only_if_ours=True)
+        assert "Pairing is open for 5 more minutes" in plain_status(desk)
+
+
+def plain_status(computer):
+    environment = os.environ | {"PACKTRAIN_HOME": str(computer.home.root)}
+    return subprocess.check_output([*PACKTRAIN, "status"], env=environment, text=True)
+
+
+def test_a_pause_outlasts_a_restart_until_the_owner_resumes(computer):
+    desk = computer("desk").share()
+    desk.run("pause")
+    desk.sharing.stop()
+    assert "paused" in plain_status(desk)
+    assert desk.share().sharing.one("sharing")["paused"]
+    desk.sharing.stop()
+    desk.run("resume")
+    assert not desk.share().sharing.one("sharing")["paused"]
 
 
 def test_a_computer_that_is_not_sharing_says_so(laptop):

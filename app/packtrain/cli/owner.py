@@ -4,6 +4,7 @@ import click
 import msgspec
 
 from packtrain.cli.running import Run, on_node
+from packtrain.network.pairing import minutes_left
 from packtrain.units import format_size
 
 
@@ -18,7 +19,7 @@ async def status(run: Run) -> None:
 @click.command()
 @on_node
 async def pause(run: Run) -> None:
-    """Take this computer's devices back from every borrower."""
+    """Take this computer's devices back from every borrower, until it is resumed."""
     await run.node.sharing.attach()
     await run.node.sharing.set_paused(True)
     _show(run)
@@ -28,16 +29,21 @@ async def pause(run: Run) -> None:
 @on_node
 async def resume(run: Run) -> None:
     """Offer this computer's devices again after a pause."""
-    await run.node.sharing.attach()
-    await run.node.sharing.set_paused(False)
+    if not await run.node.sharing.attach() and run.node.settings().share_paused:
+        run.node.change_settings(share_paused=False)
+    else:
+        await run.node.sharing.set_paused(False)
     _show(run)
 
 
 def _show(run: Run) -> None:
     output, now = run.output, run.node.sharing.state
     if not now:
-        output.event("status", sharing=False)
+        is_paused = run.node.settings().share_paused
+        output.event("status", sharing=False, paused=is_paused)
         output.say("This computer is not sharing. To share it, run: packtrain share")
+        if is_paused:
+            output.say("It will start paused, unless you run: packtrain resume")
         return
     output.event(
         "status",
@@ -56,6 +62,12 @@ def _show(run: Run) -> None:
     state = "Paused" if now.paused else "Sharing"
     lending = f", lending at most {' and '.join(limits)}" if limits else ""
     output.say(f"{state} as {now.name} on port {now.port}{lending}.")
+    if now.pairing.code:
+        minutes = minutes_left(now.pairing)
+        output.say(
+            f"Pairing is open for {minutes} more minute{'s' * (minutes > 1)}, "
+            "or until the window or command that shows its code is closed."
+        )
     for loan in now.loans:
         held = ", ".join(f"{format_size(size)} of {name}" for name, size in loan.bytes_by_device.items())
         purpose = f" for {loan.model}" if loan.model else ""

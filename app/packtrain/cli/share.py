@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import shlex
-import time
 
 import click
 from msgspec.structs import replace
@@ -11,7 +10,7 @@ from packtrain.cli.output import Output
 from packtrain.cli.running import Run, on_node
 from packtrain.errors import PacktrainError
 from packtrain.network.firewall import find_obstacle
-from packtrain.network.pairing import TRUST_NOTE
+from packtrain.network.pairing import TRUST_NOTE, minutes_left
 from packtrain.node.events import Event, SharingChanged
 from packtrain.planning.names import clean_name
 from packtrain.protocol.gate import Pairing, Sharing
@@ -116,7 +115,7 @@ def _show(output: Output, now: Sharing, before: Sharing | None) -> None:
     for problem in set(now.problems) - set(before.problems if before else ()):
         output.say(problem)
     if now.paused != bool(before and before.paused):
-        output.say("Paused." if now.paused else "Sharing again.")
+        output.say("Paused. To lend again, run: packtrain resume" if now.paused else "Sharing again.")
     borrowers = sorted({loan.borrower for loan in now.loans})
     if borrowers != sorted({loan.borrower for loan in before.loans} if before else ()):
         output.event("lending", borrowers=borrowers)
@@ -127,11 +126,12 @@ def _show_pairing(output: Output, now: Sharing) -> None:
     code = now.pairing.code
     if now.pairing.paired_with:
         output.event("paired", name=now.pairing.paired_with)
-    output.event("sharing", name=now.name, port=now.port, **({"code": code} if code else {}))
+    output.event(
+        "sharing", name=now.name, port=now.port, paused=now.paused, **({"code": code} if code else {})
+    )
     if code:
         name = shlex.quote(now.name)
-        minutes = max(1, round((now.pairing.closes_at - time.time()) / 60))
-        output.say(f"Pairing code, for {minutes} minutes: {code[:3]} {code[3:]}")
+        output.say(f"Pairing code, for {minutes_left(now.pairing)} minutes: {code[:3]} {code[3:]}")
         output.say(f"Type it in the window on the other computer, or run there: packtrain pair {name} {code}")
         output.say(TRUST_NOTE)
     else:

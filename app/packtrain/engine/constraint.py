@@ -38,6 +38,7 @@ _LIMITS = LLParserLimits(verbose_errors=False)
 class Constraint:
     def __init__(self, llama: Llama, request: Generate, opening: str) -> None:
         self._llama = llama
+        self._scope = request.scope
         self._tokenizer = _tokenizer(llama)
         self._fault: Fault = "schema" if request.schema else "tools"
         self._deadline = time.monotonic() + COMPILE_DEADLINE_S
@@ -96,7 +97,11 @@ class Constraint:
         """A tool that is not strict takes any object, if its schema is beyond us."""
         if time.monotonic() > self._deadline:
             raise TimeoutError
-        return tool if tool.strict or _can_enforce(tool.parameters) else replace(tool, parameters="{}")
+        return (
+            tool
+            if tool.strict or _can_enforce(tool.parameters, self._scope)
+            else replace(tool, parameters="{}")
+        )
 
     def _control_tokens(self, text: str) -> dict[str, int]:
         tokens = self._llama.tokenize(text.encode(), add_bos=False, special=True)
@@ -108,7 +113,8 @@ class Constraint:
 
 
 @functools.lru_cache(maxsize=256)
-def _can_enforce(schema: str) -> bool:
+def _can_enforce(schema: str, scope: str) -> bool:
+    """`scope` is part of the cache's key, as a quick answer would tell that another caller has this tool."""
     grammar = Grammar(lambda text: {})
     text = grammar.whole(grammar.json(json.loads(schema), strict=False))
     return not LLMatcher.validate_grammar_with_warnings(text, limits=_LIMITS)[0]

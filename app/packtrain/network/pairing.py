@@ -3,12 +3,13 @@
 import hmac
 import re
 import secrets
+import time
 
 from packtrain.errors import PacktrainError, ProtocolError
 from packtrain.network.identity import Identity, fingerprint, is_certificate
 from packtrain.network.links import Link
 from packtrain.processes.channel import Channel
-from packtrain.protocol.gate import PairAnswer, PairBegin, PairProof
+from packtrain.protocol.gate import PairAnswer, PairBegin, Pairing, PairProof
 
 CODE_DIGITS = 6
 EXCHANGE_DEADLINE_S = 10.0
@@ -24,6 +25,10 @@ class WrongCodeError(PacktrainError):
 
 def new_code() -> str:
     return f"{secrets.randbelow(10**CODE_DIGITS):0{CODE_DIGITS}}"
+
+
+def minutes_left(pairing: Pairing) -> int:
+    return max(1, round((pairing.closes_at - time.time()) / 60))
 
 
 def parse_code(text: str) -> str:

@@ -86,9 +86,9 @@ class Steering:
         before = self.state and self.state.pairing
         await self._order(SetPairing(open=True), lambda now: now.pairing.code and now.pairing != before)
 
-    async def close_pairing(self) -> None:
+    async def close_pairing(self, *, only_if_ours: bool = False) -> None:
         if self._channel:
-            self._channel.send(SetPairing(open=False))
+            self._channel.send(SetPairing(open=False, only_if_ours=only_if_ours))
 
     async def set_paused(self, paused: bool) -> None:
         """Pausing returns once every borrower's memory is free."""

@@ -146,7 +146,11 @@ class Steer(Message, frozen=True):
 
 
 class SetPairing(Message, frozen=True):
+    """Pairing also closes when the connection that opened it does."""
+
     open: bool
+    # Closing then leaves alone a code that another of the owner's programs has asked for.
+    only_if_ours: bool = False
 
 
 class SetPaused(Message, frozen=True):

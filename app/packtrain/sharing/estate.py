@@ -23,7 +23,7 @@ from packtrain.storage.database import Database
 from packtrain.storage.home import Home
 from packtrain.storage.peers import Peer, Peers
 from packtrain.storage.remembered import Remembered
-from packtrain.storage.settings import Settings, read_settings
+from packtrain.storage.settings import Settings, change_settings, read_settings
 
 FRESH_S = 3.0
 
@@ -49,6 +49,7 @@ class Estate:
                 loop.call_soon_threadsafe(self.on_change)
 
         self.ledger = Ledger(self.speeds.known(inventory, options.threads), options, changed)
+        self.ledger.paused = self.settings().share_paused
 
     @property
     def name(self) -> str:
@@ -56,6 +57,11 @@ class Estate:
 
     def settings(self) -> Settings:
         return read_settings(self._database)
+
+    def pause(self, paused: bool) -> None:
+        """It holds at once, also if it then cannot be stored for the next start."""
+        self.ledger.pause(paused)
+        change_settings(self._database, share_paused=paused)
 
     async def measure(self) -> None:
         """Brings speeds and the GPUs' free memory up to date."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 
+from packtrain.errors import PacktrainError
 from packtrain.processes.channel import Channel
 from packtrain.protocol.gate import (
     Acknowledged,
@@ -22,6 +23,8 @@ from packtrain.sharing.pairing_window import PairingWindow
 
 
 class Owners:
+    """Serves the owner's own programs, and tells each of them of every change."""
+
     def __init__(self, estate: Estate, hosts: list[str], port: int) -> None:
         self.stopping = asyncio.Event()
         self.renamed = asyncio.Event()
@@ -30,6 +33,8 @@ class Owners:
         self._estate = estate
         self._port = port
         self._steering: set[Channel] = set()
+        self._pairing_opener: Channel | None = None
+        self._pause_problem = ""
 
     async def serve(self, channel: Channel) -> None:
         channel.send(Welcome(self._estate.name))
@@ -56,7 +61,7 @@ class Owners:
             paused=ledger.paused,
             memory_limit=ledger.options.memory,
             thread_limit=ledger.options.threads,
-            problems=ledger.inventory().problems,
+            problems=tuple(filter(None, (self._pause_problem, *ledger.inventory().problems))),
         )
         for owner in self._steering:
             owner.send(state)
@@ -68,11 +73,14 @@ class Owners:
             while True:
                 match await channel.receive(SetPairing | SetPaused | SetLimits | SetName | StopSharing):
                     case SetPairing(open=True):
+                        self._pairing_opener = channel
                         self.pairing.open()
+                    case SetPairing(only_if_ours=True):
+                        self._close_pairing_of(channel)
                     case SetPairing(open=False):
                         self.pairing.close()
                     case SetPaused(paused):
-                        self._estate.ledger.pause(paused)
+                        self._pause(paused)
                     case SetLimits(memory, threads):
                         self._estate.ledger.limit(memory, threads)
                     case SetName(name):
@@ -85,6 +93,20 @@ class Owners:
             raise
         finally:
             self._steering.discard(channel)
+            self._close_pairing_of(channel)
+
+    def _close_pairing_of(self, owner: Channel) -> None:
+        if self._pairing_opener is owner and self.pairing.state.code:
+            self.pairing.close("Pairing closed, as its code was no longer shown.")
+
+    def _pause(self, paused: bool) -> None:
+        self._pause_problem = ""
+        try:
+            self._estate.pause(paused)
+        except PacktrainError as error:
+            self._pause_problem = (
+                f"{'Pausing' if paused else 'Resuming'} lasts only until sharing stops. {error}"
+            )
 
     async def _hold(self, channel: Channel, request: Reserve) -> None:
         """The owner's load says what it will need, and again once it has taken it."""

@@ -19,6 +19,7 @@ class Settings(msgspec.Struct, frozen=True):
     # The owner's limits for borrowers.
     share_memory: int | None = None
     share_threads: int | None = None
+    share_paused: bool = False
     stay_awake: bool = True
     # A MODEL as on the command line.
     last_model: str = ""

@@ -55,6 +55,17 @@ def test_the_owner_sees_who_uses_what_and_pause_takes_it_back(user, studio, lapt
     assert not panel.problem.isVisible()
 
 
+def test_pairing_closes_once_its_code_is_out_of_sight(user, studio):
+    click(user.chat.header.computers)
+    until(lambda: not user.state.sharing.pairing.code)
+    click(user.chat.header.computers)
+    click(user.this_computer.pair)
+    until(user.this_computer.pairing.isVisible)
+    Tray(user.window, lambda: None)
+    user.window.close()
+    until(lambda: not user.state.sharing.pairing.code)
+
+
 def test_limits_hold_at_once_and_the_next_time(user, studio, laptop, tiny_model):
     panel = user.this_computer
     click(panel.limits.fold)

@@ -35,6 +35,10 @@ class ShareActions(Actions):
     def close_pairing(self) -> None:
         self._bridge.run(lambda node: node.sharing.close_pairing(), self._settle)
 
+    def withdraw_code(self) -> None:
+        """Closes pairing if this window opened it. A command that did still shows the code."""
+        self._bridge.run(lambda node: node.sharing.close_pairing(only_if_ours=True), self._settle)
+
     def set_share_cpu(self, wanted: bool) -> None:
         self._change_settings(share_cpu=wanted)
 
@@ -50,6 +54,8 @@ class ShareActions(Actions):
             self._store.update(sharing_warning="" if finding.is_fine else finding.text)
 
         self._settle("")
+        if self._store.state.is_paused:
+            return  # the check would report the pause as a fault
         check = self._bridge.run(lambda node: check_sharing(node.pool, node.sharing), self._settle, checked)
         self._track("check", check)
 

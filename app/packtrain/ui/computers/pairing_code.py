@@ -2,6 +2,7 @@ import math
 import time
 
 from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QHideEvent
 
 from packtrain.network.pairing import TRUST_NOTE
 from packtrain.protocol.gate import Pairing
@@ -12,11 +13,12 @@ from packtrain.ui.look.layouts import SPACE, Frame, column, row
 
 
 class PairingCode(Frame):
-    """Shown while pairing is open."""
+    """The code, while pairing is open. Pairing closes when it goes out of sight."""
 
     def __init__(self, actions: ShareActions) -> None:
         super().__init__("tinted")
-        self._closes_at = 0.0
+        self._actions = actions
+        self._pairing = Pairing()
         self._clock = QTimer(self, interval=1000)
         self._clock.timeout.connect(self._show_time_left)
         self.code = Label(kind="code")
@@ -35,17 +37,25 @@ class PairingCode(Frame):
         )
 
     def show_pairing(self, pairing: Pairing) -> None:
+        before, self._pairing = self._pairing, pairing
         self.setVisible(bool(pairing.code))
         if not pairing.code:
             self._clock.stop()
             return
         self.code.setText(f"{pairing.code[:3]} {pairing.code[3:]}")
         self.code.setAccessibleName(f"Pairing code {' '.join(pairing.code)}")
-        self._closes_at = pairing.closes_at
+        if pairing != before and not self.isVisible():
+            self._actions.withdraw_code()
         self._show_time_left()
         if not self._clock.isActive():
             self._clock.start()
 
+    def hideEvent(self, event: QHideEvent) -> None:
+        super().hideEvent(event)
+        # A look at another desktop is spontaneous, and may be just to type the code there.
+        if self._pairing.code and not event.spontaneous():
+            self._actions.withdraw_code()
+
     def _show_time_left(self) -> None:
-        minutes, seconds = divmod(max(0, math.ceil(self._closes_at - time.time())), 60)
+        minutes, seconds = divmod(max(0, math.ceil(self._pairing.closes_at - time.time())), 60)
         self.time_left.setText(f"Expires in {minutes}:{seconds:02}")
