@@ -18,6 +18,10 @@ class FaultError(PacktrainError):
     """A process, a link or a computer went away. Unlike a refusal, it is worth planning again."""
 
 
+class StallError(FaultError):
+    """Another computer fell silent or out of reach, as it does whenever Wi-Fi stalls."""
+
+
 class UnderestimateError(PacktrainError):
     """The engine's dry run needs more memory than the plan said, and more than there is.
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 PHASES = ("load", "prompt", "generation")
 PROCESS_FAULTS, LINK_FAULTS = ("kill", "freeze"), ("link down", "address change")
 DEAD_NOTICE_S, SILENT_NOTICE_S = 2, 6
+# Longer than any link is waited for.
+HOLD_S = 7
 
 
 class Layout(NamedTuple):
@@ -70,6 +72,8 @@ def _faults_in(layout):
     yield from itertools.product(
         LINK_FAULTS, processes + [("node", "laptop")] * (layout.runner_on != "laptop")
     )
+    # Only the laptop is on Wi-Fi.
+    yield "hold", ("node", "laptop")
 
 
 def every_case():

@@ -11,7 +11,7 @@ from packtrain.planning.values import DeviceProfile
 from packtrain.storage.database import Database
 from packtrain.storage.remembered import Remembered
 from tests.faults import laptop
-from tests.faults.cases import LAYOUTS
+from tests.faults.cases import HOLD_S, LAYOUTS
 from tests.faults.counting_model import unseen_copy, write_counting_model
 from tests.support.computers import Computer, is_running
 from tests.support.lab import LINKS, Lab
@@ -39,8 +39,8 @@ def signal_all(processes, number):
 
 
 class Rig:
-    def __init__(self, folder, link="wifi"):
-        self._folder, self._link = folder, LINKS[link]
+    def __init__(self, folder, link=LINKS["wifi"]):
+        self._folder, self._link = folder, link
         self._copies = itertools.count()
 
     def __enter__(self):
@@ -78,14 +78,14 @@ class Rig:
     def unseen_model(self):
         return unseen_copy(self.model, self._folder / "unseen.gguf", next(self._copies))
 
-    def chat(self, model, placement, tokens):
+    def chat(self, model, placement, tokens, prompt=PROMPT):
         """Returns at once. `node.events` is then this chat's."""
         # What it learnt from earlier runs would undo the speeds that the layouts rest on.
         with contextlib.closing(Database(self.computers["laptop"].home.database)) as database:
             Remembered(database).forget("speed seen")
         self.node.events.clear()
         placement = {"threads": 1, "batch": BATCH, "context_length": 2048} | placement
-        self._order("chat", model=str(model), placement=placement, prompt=PROMPT, tokens=tokens)
+        self._order("chat", model=str(model), placement=placement, prompt=prompt, tokens=tokens)
 
     def eject(self):
         """True if it reached every sharer."""
@@ -113,6 +113,9 @@ class Rig:
         if case.fault == "link down":
             host.link_down()
             return host.link_up
+        if case.fault == "hold":
+            host.hold(HOLD_S)
+            return lambda: None
         if case.fault == "address change":
             host.change_address()
             return lambda: None

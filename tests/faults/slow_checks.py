@@ -6,10 +6,11 @@ import os
 import signal
 import time
 
-from tests.faults.cases import LAYOUTS, Case
+from tests.faults.cases import HOLD_S, LAYOUTS, Case
 from tests.faults.counting_model import write_counting_model
 from tests.faults.rig import Rig, signal_all
 from tests.faults.trial import try_case
+from tests.support.lab import LINKS, LOSSY_WIFI, Link
 from tests.support.waiting import wait_until
 
 PTRACE_SEIZE, PTRACE_INTERRUPT = 0x4206, 0x4207
@@ -45,7 +46,7 @@ def hung_computation(folder):
 
 
 def saturated_link(folder):
-    with Rig(folder, "weak-wifi") as rig:
+    with Rig(folder, LINKS["weak-wifi"]) as rig:
         seconds = []
         for seed, name in enumerate(("split", "on desk")):
             model = write_counting_model(folder / f"large-{seed}.gguf", layers=16, seed=seed)
@@ -86,4 +87,65 @@ def pause(folder):
         return f"`packtrain pause` had freed the memory after {time.monotonic() - started:.1f} s."
 
 
-SLOW_CHECKS = (hung_computation, saturated_link, vanished_borrower, pause)
+def _hold_three_times(rig, is_due):
+    """Each hold comes once the work has gone on after the last. Returns the chat's `done`."""
+    for holds in range(3):
+
+        def is_going_on(holds=holds):
+            since = [each["at"] for each in rig.node.all("recovering")]
+            later = (each for each in list(rig.node.events) if each["at"] > max(since, default=0))
+            return len(since) >= holds and any(map(is_due, later))
+
+        wait_until(lambda: is_going_on() or rig.node.all("done"), 120)
+        rig.hosts["laptop"].hold(HOLD_S)
+    done = rig.node.next("done", timeout=300)
+    assert done.get("reply") == "".join(rig.reference[:20]), done
+    assert len(rig.node.all("recovering")) >= 3 and not any(
+        "would mean" in each["message"] for each in rig.node.all("waiting")
+    )
+    return done
+
+
+def _stalled_load(folder, layout):
+    def is_sending(event):
+        return event.get("step", "").startswith(("Sending", "Loading")) and event["fraction"] > 0.02
+
+    with Rig(folder, Link(6, 15)) as rig:
+        model = write_counting_model(folder / "large.gguf", layers=16, seed=1)
+        started, before = time.monotonic(), rig.hosts["laptop"].traffic()
+        rig.chat(model, LAYOUTS[layout].manual | {"split": [("desk/CPU", 1)]}, 20)
+        seconds = _hold_three_times(rig, is_sending)["at"] - started
+        share = (rig.hosts["laptop"].traffic() - before).sent / model.stat().st_size
+        assert share < 1.5, share
+        return f"A first load ({layout}) of {seconds:.0f} s outlasted three holds, and sent {share:.0%}."
+
+
+def stalled_split_load(folder):
+    return _stalled_load(folder, "split")
+
+
+def stalled_load_there(folder):
+    return _stalled_load(folder, "on desk")
+
+
+def stalled_prompt(folder):
+    with Rig(folder) as rig:
+        rig.chat(rig.model, LAYOUTS["split"].manual | {"batch": 32}, 20, prompt="0123456789" * 150)
+        _hold_three_times(rig, lambda event: event["event"] == "prompt")
+        return "A long prompt outlasted three holds."
+
+
+def lossy_link(folder):
+    with Rig(folder, LOSSY_WIFI) as rig:
+        for name, layout in LAYOUTS.items():
+            rig.chat(rig.unseen_model(), layout.manual, 100)
+            assert rig.node.next("done", timeout=200).get("reply") == "".join(rig.reference[:100]), name
+            assert not rig.node.all("recovering"), name
+            rig.eject()
+        return "With 1% of frames lost and 10 ms of jitter, each layout replied with no fault."
+
+
+SLOW_CHECKS = (
+    *(stalled_split_load, stalled_load_there, stalled_prompt, lossy_link),
+    *(hung_computation, saturated_link, vanished_borrower, pause),
+)

@@ -17,6 +17,7 @@ from tests.faults.cases import every_case, one_of_each
 from tests.faults.rig import Rig
 from tests.faults.slow_checks import SLOW_CHECKS
 from tests.faults.trial import try_case
+from tests.support.lab import LINKS, LOSSY_WIFI
 
 # Of cases that give the same, one is run.
 SELECTIONS = {
@@ -38,11 +39,11 @@ def describe(outcome):
     return f"{outcome.case}: {'; '.join(outcome.failures()) or 'ok'} ({times}{', waited' * outcome.waited})"
 
 
-def work_through(cases):
+def work_through(cases, link):
     """Takes cases from a queue that other rigs take from too."""
     outcomes = []
     while cases:
-        with scratch_folder() as folder, Rig(folder) as rig, contextlib.suppress(IndexError):
+        with scratch_folder() as folder, Rig(folder, link) as rig, contextlib.suppress(IndexError):
             while True:
                 outcomes.append(try_case(rig, cases.popleft()))
                 print(describe(outcomes[-1]), file=sys.stderr, flush=True)
@@ -85,15 +86,18 @@ def main():
     parser.add_argument("--only", help="only the cases and slow checks whose names contain this")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=2, help="each has a network and computers of its own")
+    parser.add_argument("--lossy", action="store_true", help="the laptop's link loses and delays frames")
     options = parser.parse_args()
     chosen = every_case() if options.only else one_of_each(SELECTIONS[options.cases], options.seed)
     cases = collections.deque(each for each in chosen if (options.only or "") in str(each))
-    started = time.monotonic()
+    started, link = time.monotonic(), LOSSY_WIFI if options.lossy else LINKS["wifi"]
     with ThreadPoolExecutor(options.jobs) as threads:
         checks = threads.map(
             run_check, [each for each in SLOW_CHECKS if (options.only or "") in each.__name__]
         )
-        outcomes = list(itertools.chain(*threads.map(work_through, [cases] * options.jobs)))
+        outcomes = list(
+            itertools.chain(*threads.map(work_through, [cases] * options.jobs, itertools.repeat(link)))
+        )
     checked, failed = list(checks), [each for each in outcomes if each.failures()]
     print(table(outcomes) if outcomes else "", end="\n\n")
     for line in (*(sentence for _, sentence in checked), *(f"FAILED {describe(each)}" for each in failed)):

@@ -9,7 +9,7 @@ from tests.support.lab import can_make_namespaces
 
 pytestmark = pytest.mark.skipif(not can_make_namespaces(), reason="network namespaces need Linux and root")
 
-SEED = 34
+SEED = 4
 # Still short of the watchdog's deadline, which would end a fault that nothing else had noticed.
 BUSY_MACHINE_S = 12
 CASES = one_of_each(lambda case: case.fault, SEED)

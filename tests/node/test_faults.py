@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from packtrain.errors import PacktrainError
-from packtrain.node import recovery
+from packtrain.node import fault_count, recovery
 from packtrain.node.events import LoadProgress, ModelChanged, OriginalPlanAvailable, Recovering, Text, Waiting
 from packtrain.units import MB
 from tests.faults.counting_model import counted, write_counting_model
@@ -177,7 +177,7 @@ def crash_at_every_token(node, role):
 
 async def test_a_fault_that_repeats_is_reported_with_the_engines_last_words(node, desk, model, monkeypatch):
     # However many tokens slip out before each crash.
-    monkeypatch.setattr(recovery, "FRUITFUL_TOKENS", MANY_TOKENS)
+    monkeypatch.setattr(fault_count, "FRUITFUL_TOKENS", MANY_TOKENS)
     await load(node, model, "desk=1", run_on="local")
     crash_at_every_token(node, "worker")
     with pytest.raises(PacktrainError, match=r"keeps happening: The worker on desk crashed .*, saying: \w"):
@@ -191,7 +191,7 @@ async def test_a_fault_that_repeats_is_reported_with_the_engines_last_words(node
 
 
 async def test_a_device_that_fails_twice_is_left_out(node, desk, model, monkeypatch):
-    monkeypatch.setattr(recovery, "FRUITFUL_TOKENS", MANY_TOKENS)
+    monkeypatch.setattr(fault_count, "FRUITFUL_TOKENS", MANY_TOKENS)
     await load(node, model, SPLIT)
     crash_at_every_token(node, "worker")
     await node.chat.send("Count.", greedy(TOKENS))

@@ -21,7 +21,7 @@ import psutil
 from tests.support.namespaces import Namespace, can_make_namespaces
 from tests.support.wire import wire
 
-__all__ = ["LINKS", "Host", "Lab", "Link", "Traffic", "can_make_namespaces", "measure_link"]
+__all__ = ["LINKS", "LOSSY_WIFI", "Host", "Lab", "Link", "Traffic", "can_make_namespaces", "measure_link"]
 
 INTERFACE, SECOND_INTERFACE = "eth0", "eth1"
 
@@ -31,6 +31,9 @@ class Link(NamedTuple):
 
     mbit_per_s: float
     round_trip_ms: float
+    # The most that a frame may be late, and the share of frames that are lost, each way.
+    jitter_ms: float = 0
+    loss: float = 0
 
     @property
     def bytes_per_s(self):
@@ -38,6 +41,7 @@ class Link(NamedTuple):
 
 
 LINKS = {"gigabit": Link(1000, 0.7), "wifi": Link(200, 4.5), "weak-wifi": Link(40, 15)}
+LOSSY_WIFI = LINKS["wifi"]._replace(jitter_ms=10, loss=0.01)
 
 
 class Traffic(NamedTuple):
@@ -69,8 +73,7 @@ class Lab:
     def host(self, link=None, cpus=()):
         """With no `link`, the cable is as fast as the machine. `cpus` pins the host and its wire."""
         namespace = self._stack.enter_context(Namespace())
-        self._plug(namespace, INTERFACE, link, cpus)
-        return Host(namespace, cpus, self._addresses)
+        return Host(namespace, cpus, self._addresses, self._plug(namespace, INTERFACE, link, cpus))
 
     def cable(self, *pair):
         """Joins two hosts directly, as a second network. Returns their addresses on it."""
@@ -87,16 +90,21 @@ class Lab:
             self._switch.ip(f"link set {port['ifname']} type bridge_slave mcast_flood off")
 
     def _plug(self, namespace, interface, link, cpus=()):
-        port = next(self._ports)
+        port, hold = next(self._ports), None
         if link:
-            self._stack.enter_context(wire(link, (namespace, interface), (self._switch, port), cpus=cpus))
+            hold = self._stack.enter_context(
+                wire(link, (namespace, interface), (self._switch, port), cpus=cpus)
+            )
         else:
             self._switch.ip(f"link add {port} type veth peer name {interface} netns {namespace.path}")
         self._switch.ip(f"link set {port} master switch", *_bring_up(port))
+        return hold
 
 
 class Host:
-    def __init__(self, namespace, cpus, free_addresses):
+    def __init__(self, namespace, cpus, free_addresses, hold):
+        # With a `link`: holds its frames for so many seconds, and returns at once.
+        self.hold = hold
         self._namespace = namespace
         self._free_addresses = free_addresses
         self.call = namespace.call

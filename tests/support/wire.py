@@ -1,4 +1,4 @@
-"""A full-duplex wire of a given rate and round trip between two TAP devices, for kernels without netem.
+"""A full-duplex wire between two TAP devices, with a rate, delay, jitter, loss and holds. It needs no netem.
 
 The TAP devices pass TCP data in bursts of many segments, as real cards do, which lets Python reach a gigabit.
 """
@@ -6,6 +6,7 @@ The TAP devices pass TCP data in bursts of many segments, as real cards do, whic
 import collections
 import contextlib
 import os
+import random
 import select
 import struct
 import subprocess
@@ -27,7 +28,10 @@ OVERHEAD_S = 0.00006
 
 @contextlib.contextmanager
 def wire(link, *ends, cpus=()):
-    """Each of the two ends is a namespace and the name of the interface to make there."""
+    """Each of the two ends is a namespace and the name of the interface to make there.
+
+    Gives a function that holds all frames for so many seconds, as a stall of Wi-Fi does, and drops none.
+    """
     burst = min(max(int(link.bytes_per_s * BURST_S), MIN_BURST_BYTES), MAX_BURST_BYTES)
     with contextlib.ExitStack() as stack:
         taps = []
@@ -36,7 +40,7 @@ def wire(link, *ends, cpus=()):
             stack.callback(os.close, taps[-1])
             namespace.ip(f"link set {name} gso_max_size {burst}")
         delay_s = max(link.round_trip_ms / 2000 - OVERHEAD_S, 0)
-        arguments = map(str, (link.bytes_per_s, delay_s, *taps))
+        arguments = map(str, (link.bytes_per_s, delay_s, link.jitter_ms / 1000, link.loss, *taps))
         # It ends when its input closes, so Ctrl-C is kept from it and it cannot outlive this process.
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         command = [sys.executable, "-I", __file__, *arguments]
@@ -46,7 +50,7 @@ def wire(link, *ends, cpus=()):
         if cpus:
             os.sched_setaffinity(carrier.pid, cpus)
         assert carrier.stdout.readline(), "the wire did not start"
-        yield
+        yield lambda seconds: os.write(carrier.stdin.fileno(), b"%f\n" % seconds)
 
 
 def _open_tap(name):
@@ -59,21 +63,29 @@ def _open_tap(name):
 
 
 class Direction:
-    def __init__(self, source, target, bytes_per_s, delay_s):
+    def __init__(self, source, target, bytes_per_s, delay_s, jitter_s, loss):
         self.source, self.target = source, target
         self.bytes_per_s, self.delay_s = bytes_per_s, delay_s
+        self.jitter_s, self.loss = jitter_s, loss
         self.in_flight = collections.deque()
-        self.busy_until = 0
+        self.busy_until = self.held_until = 0
+        self.random = random.Random(source)
+
+    @property
+    def next_arrival(self):
+        """Frames keep their order, as on Wi-Fi, so one that is late holds up those behind it."""
+        return max(self.in_flight[0][0], self.held_until)
 
     def take(self, now):
         frame = os.read(self.source, 2 * MAX_BURST_BYTES)
-        if self.busy_until - now < QUEUE_S:
+        if self.busy_until - now < QUEUE_S and not (self.loss and self.random.random() < self.loss):
             sending_s = (len(frame) - OFFLOAD_HEADER_BYTES) / self.bytes_per_s
             self.busy_until = max(self.busy_until, now) + sending_s
-            self.in_flight.append((self.busy_until + self.delay_s, frame))
+            late_s = self.jitter_s and self.random.uniform(0, self.jitter_s)
+            self.in_flight.append((self.busy_until + self.delay_s + late_s, frame))
 
     def deliver(self, now):
-        while self.in_flight and self.in_flight[0][0] <= now:
+        while self.in_flight and self.next_arrival <= now:
             # The far interface may be down.
             with contextlib.suppress(OSError):
                 os.write(self.target, self.in_flight.popleft()[1])
@@ -82,13 +94,16 @@ class Direction:
 def carry(directions):
     watched = [sys.stdin, *(each.source for each in directions)]
     while True:
-        arrivals = [each.in_flight[0][0] for each in directions if each.in_flight]
+        arrivals = [each.next_arrival for each in directions if each.in_flight]
         timeout = max(min(arrivals) - time.monotonic(), 0) if arrivals else None
         # Unlike poll and epoll, select takes a timeout finer than a millisecond.
         readable, _, _ = select.select(watched, [], [], timeout)
-        if sys.stdin in readable:
-            return
         now = time.monotonic()
+        if sys.stdin in readable:
+            if not (order := os.read(0, 4096)):
+                return
+            for each in directions:
+                each.held_until = now + float(order.split()[-1])
         for each in directions:
             if each.source in readable:
                 each.take(now)
@@ -96,13 +111,13 @@ def carry(directions):
 
 
 def main():
-    bytes_per_s, delay_s = map(float, sys.argv[1:3])
-    near, far = map(int, sys.argv[3:])
+    qualities = [float(each) for each in sys.argv[1:-2]]
+    near, far = map(int, sys.argv[-2:])
     # A real wire does not wait for a core that is busy with a model.
     with contextlib.suppress(PermissionError):
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
     print("ready", flush=True)
-    carry([Direction(near, far, bytes_per_s, delay_s), Direction(far, near, bytes_per_s, delay_s)])
+    carry([Direction(near, far, *qualities), Direction(far, near, *qualities)])
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ class Exchange(Struct, frozen=True):
     others: "tuple[tuple[Exchange, ...], ...]" = ()
     version: int = 0
     reasoning_s: float = 0.0
-    # The content id of the model that wrote it. Empty in chats that version 0.1.0 saved.
+    # The `model_id` of the model that wrote it. Empty in chats that version 0.1.0 saved.
     model_id: str = ""
 
     @property

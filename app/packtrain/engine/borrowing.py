@@ -78,10 +78,13 @@ class Borrowing:
         ends = self._ends().values()
         return sum(each.bytes for each in ends), sum(each.round_trips for each in ends)
 
-    def awaited(self) -> tuple[str, ...]:
-        """The ids of the devices on the node that owes a reply, if one does."""
-        nodes = [node for node, end in self._ends().items() if end.is_waiting]
-        return self._device_ids(nodes[0]) if nodes else ()
+    def awaited(self) -> str:
+        """The name of the node that owes a reply, if one does."""
+        return next((node for node, end in self._ends().items() if end.is_waiting), "")
+
+    def worker_cpu_s(self, node: str) -> float:
+        """The processor time that a lender's worker has had, as of its last heartbeat."""
+        return self._tunnels[node].worker_cpu_s if node in self._tunnels else 0.0
 
     def park(self, parked: bool) -> None:
         for tunnel in self._tunnels.values():

@@ -12,6 +12,7 @@ import sys
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -24,7 +25,9 @@ import llama_cpp
 from llama_cpp._internals import LlamaContext
 
 from packtrain.errors import PacktrainError
+from packtrain.models.files import parts_of
 from packtrain.planning.plan import Memory
+from packtrain.storage.file_state import FileWatch
 
 if TYPE_CHECKING:
     from packtrain.engine.spread import Spread
@@ -76,6 +79,7 @@ class Llama(llama_cpp.Llama):
     """
 
     _spread: "Spread | None" = None
+    _files: FileWatch | None = None
 
     def __init__(
         self,
@@ -109,6 +113,10 @@ class Llama(llama_cpp.Llama):
             else:
                 options |= {"devices": devices, "overrides": overrides}
             self._load(os.fspath(model_path), **options)
+            if devices is None and options.get("use_mmap", True):
+                self._files = FileWatch(
+                    [str(each) for each in parts_of(Path(model_path))], heeds_change_time=False
+                )
         except BaseException as error:
             loss = self._spread and self._spread.loss
             self.close()
@@ -123,6 +131,9 @@ class Llama(llama_cpp.Llama):
         spread, self._spread = self._spread, None
         _with_servers.discard(self)
         super().close()
+        files, self._files = self._files, None
+        if files:
+            files.close()
         self._model = self._ctx = self.tokenizer_ = _Closed()  # type: ignore[assignment]
         if spread:
             spread.close()
@@ -164,11 +175,13 @@ class Llama(llama_cpp.Llama):
             options["use_mmap"] = False
         super().__init__(path, **options)
 
-    # Every computation begins here, so a server that was lost between two of them costs only an exception.
+    # Every computation begins here, so a lost server or an overwritten file costs only an exception.
     @property
     def _ctx(self) -> LlamaContext:
         if self._spread and (loss := self._spread.loss):
             raise loss.with_traceback(None)
+        if self._files:
+            self._files.check()
         return self._context
 
     @_ctx.setter

@@ -21,11 +21,13 @@ from packtrain.protocol.runner import (
     Loaded,
     Park,
     Proceed,
+    Reading,
     Rejected,
     RejectedError,
     Stop,
     Token,
 )
+from packtrain.storage.file_state import FileChangedError, FileWatch, check_unchanged, file_id, stamp_of
 
 if TYPE_CHECKING:
     from packtrain.engine.llama import Llama
@@ -92,20 +94,30 @@ def run_runner(parent: Parent) -> None:
     borrowing = Borrowing(load, parent.fail)
     inbox = Inbox(borrowing)
     parent.listen(Proceed | Generate | Stop | Park, inbox.take)
-    watchdog = Watchdog(load.plan, borrowing, parent.fail)
+    watchdog = Watchdog(load, borrowing, parent.fail)
     inspector = Inspector(load.plan.layout)
-    llama = _load(parent, load, borrowing, inbox, watchdog)
+    llama, files = _load(parent, load, borrowing, inbox, watchdog)
 
     from packtrain.engine.generation import generate
     from packtrain.engine.log import engine_errors_explained
 
     outbox = Outbox(parent.send)
 
+    prompt_tokens, batch = 0, load.plan.options.batch
+
     def send(message: Message) -> None:
+        nonlocal prompt_tokens
+        try:
+            files.check()
+        except FileChangedError as error:
+            parent.fail(error)
         if request.inspect and isinstance(message, Token):
             message = replace(message, inspection=inspector.inspect(llama))
         outbox.put(message)
-        watchdog.feed(watchdog.token_s if isinstance(message, Token) else watchdog.step_s)
+        if isinstance(message, Reading):
+            prompt_tokens = message.prompt_tokens + len(request.reply_start)
+        next_step = (llama.n_tokens, 1) if isinstance(message, Token) else (prompt_tokens, batch)
+        watchdog.feed(watchdog.limit_s(*next_step))
 
     scope = ""
     while True:
@@ -113,16 +125,21 @@ def run_runner(parent: Parent) -> None:
         if request.scope != scope:
             scope = request.scope
             llama.reset()  # type: ignore[no-untyped-call]
-        with engine_errors_explained("The reply could not go on"), watchdog.watching(watchdog.step_s):
+        with (
+            engine_errors_explained("The reply could not go on"),
+            watchdog.watching(watchdog.limit_s(0, batch)),
+        ):
             try:
-                outbox.put(generate(llama, request, stop, send, borrowing.traffic))
+                send(generate(llama, request, stop, send, borrowing.traffic))
             except RejectedError as error:
-                outbox.put(Rejected(str(error), error.fault))
+                send(Rejected(str(error), error.fault))
             except PacktrainError as error:
-                outbox.put(Rejected(str(error)))
+                send(Rejected(str(error)))
 
 
-def _load(parent: Parent, request: Load, borrowing: Borrowing, inbox: Inbox, watchdog: Watchdog) -> "Llama":
+def _load(
+    parent: Parent, request: Load, borrowing: Borrowing, inbox: Inbox, watchdog: Watchdog
+) -> tuple["Llama", FileWatch]:
     # llama_cpp takes a while to import, which passes while the lenders start their workers.
     from packtrain.engine.loading import dry_run, load, report_placement
 
@@ -130,14 +147,22 @@ def _load(parent: Parent, request: Load, borrowing: Borrowing, inbox: Inbox, wat
     handles = {
         each.id: local_handle(each.name) for each in layout.devices_on(layout.runs_on)
     } | borrowing.handles()
+    if request.header.file_id:
+        check_unchanged(request.paths, request.header.file_id)
     with watchdog.watching(watchdog.load_step_s):
         confirmed = dry_run(path, plan, handles)
     parent.send(Confirmed(confirmed))
     progress = LoadProgress(parent, request, borrowing, watchdog)
-    if manifest := inbox.proceed.get().manifest:
+    manifest = inbox.proceed.get().manifest
+    # A replica in the store has no id until it is whole, which it is now.
+    whole = request.header.file_id or file_id(stamp_of(request.paths))
+    files = FileWatch(request.paths, heeds_change_time=True)
+    if manifest:
         borrowing.supply(manifest, confirmed, progress.report)
     with watchdog.watching(watchdog.load_step_s):
         llama = load(path, plan, handles, progress.report)
         progress.end()
-    parent.send(Loaded(report_placement(llama, layout, handles, confirmed), borrowing.transfers()))
-    return llama
+    check_unchanged(request.paths, whole)
+    placed = report_placement(llama, layout, handles, confirmed)
+    parent.send(Loaded(placed, borrowing.transfers(), content_id=manifest.id if manifest else None))
+    return llama, files

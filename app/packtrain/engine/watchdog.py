@@ -8,31 +8,47 @@ from collections.abc import Callable, Iterator
 from packtrain.engine.borrowing import Borrowing
 from packtrain.errors import FaultError, PacktrainError
 from packtrain.network.plain import silent_server
+from packtrain.planning.cost import break_down
 from packtrain.planning.names import is_server
-from packtrain.planning.plan import Plan
-from packtrain.planning.split import node_named_in
+from packtrain.planning.values import Site
 from packtrain.processes.tasks import start_thread
+from packtrain.protocol.runner import Load
 
-# A busy computer or a long context makes a healthy step many times slower than predicted.
+# A busy computer makes a healthy step many times slower than predicted.
 PATIENCE = 40
 LEAST_S = 20.0
 # Drivers compile their shaders during a load, and disks spin up.
 LEAST_LOAD_S = 90.0
 LOOK_EVERY_S = 0.5
+# A CPU that gives the computation this share of a core is at work. It may also be spinning on a GPU that has
+# hung, so its time still runs out, but so many times more slowly.
+WORKING_SHARE, WORKING_PATIENCE = 0.02, 30
 
 
 class Watchdog:
-    def __init__(self, plan: Plan, borrowing: Borrowing, fail: Callable[[PacktrainError], object]) -> None:
-        cost = plan.cost
-        self.token_s = LEAST_S + PATIENCE / cost.tokens_per_s
-        self.step_s = self.token_s + PATIENCE * plan.options.tuning.batch / cost.prompt_tokens_per_s
-        self.load_step_s = LEAST_LOAD_S + cost.load_s
-        self._plan = plan
+    """Gives each step of a load or a reply a limit, and calls `fail` when one passes it."""
+
+    def __init__(self, load: Load, borrowing: Borrowing, fail: Callable[[PacktrainError], object]) -> None:
+        self._plan = plan = load.plan
+        self.load_step_s = LEAST_LOAD_S + plan.cost.load_s
+        self._context = plan.options.context_length
+        site = Site(plan.layout.runs_on, (), plan.layout.host)
+        self._shallow, self._deep = (
+            break_down(load.header.profile, site, plan.layout, plan.options.batch, depth, depth).total
+            for depth in (0, self._context)
+        )
         self._borrowing = borrowing
         self._fail = fail
-        self._left_s = 0.0
+        self._limit_s = self._left_s = 0.0
         self._is_watching = threading.Event()
         start_thread(self._watch)
+
+    def limit_s(self, depth: int, tokens: int) -> float:
+        """For one token, or a batch of a prompt, after so many tokens of context."""
+        cost, kind = self._plan.cost, int(tokens > 1)
+        usual_s = 1 / (cost.prompt_tokens_per_s if kind else cost.tokens_per_s)
+        attention_s = (self._deep[kind] - self._shallow[kind]) * depth / self._context
+        return LEAST_S + PATIENCE * tokens * (usual_s + attention_s)
 
     @contextlib.contextmanager
     def watching(self, seconds: float) -> Iterator[None]:
@@ -45,16 +61,30 @@ class Watchdog:
 
     def feed(self, seconds: float) -> None:
         """Something has happened, and the next thing is due within this time."""
-        self._left_s = seconds
+        self._limit_s = self._left_s = seconds
 
     def _watch(self) -> None:
         # It counts its own looks, not the clock, so that time spent asleep is not held against anyone.
         while self._is_watching.wait() and self._left_s > 0:
+            node = self._working_node()
+            traffic, cpu_s = self._borrowing.traffic(), self._cpu_s(node)
             time.sleep(LOOK_EVERY_S)
-            self._left_s -= LOOK_EVERY_S
-        layout = self._plan.layout
-        lost = self._borrowing.awaited() or tuple(each.id for each in layout.devices_on(layout.runs_on))
+            is_working = self._cpu_s(node) - cpu_s > WORKING_SHARE * LOOK_EVERY_S
+            self._left_s -= LOOK_EVERY_S / (WORKING_PATIENCE if is_working else 1)
+            if self._borrowing.traffic() != traffic:
+                self._left_s = self._limit_s
+        node = self._working_node()
+        lost = tuple(each.id for each in self._plan.layout.devices_on(node))
         hung = FaultError(f"The computation on {' or '.join(lost)} hung; check that device's driver.", lost)
         # A plain server has no heartbeats, so there it is as likely the link or the whole process.
-        node = node_named_in(lost[0])
         self._fail(silent_server(node, lost) if is_server(node) else hung)
+
+    def _working_node(self) -> str:
+        return self._borrowing.awaited() or self._plan.layout.runs_on
+
+    def _cpu_s(self, node: str) -> float:
+        """The processor time that the computation there has had. Zero where a GPU does it all."""
+        layout = self._plan.layout
+        if all(each.is_gpu for each in layout.holders if each.node == node):
+            return 0.0
+        return time.process_time() if node == layout.runs_on else self._borrowing.worker_cpu_s(node)

@@ -25,6 +25,7 @@ from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
 from packtrain.storage.chunks import ChunkFiles, map_chunks
 from packtrain.storage.database import Database
+from packtrain.storage.file_state import Stamp, file_id, stamp_of
 from packtrain.storage.home import Home
 from packtrain.storage.remembered import Remembered
 from packtrain.storage.settings import change_settings, read_settings
@@ -33,7 +34,6 @@ from packtrain.storage.settings import change_settings, read_settings
 OWN, ADDED = "Packtrain", "Added"
 MOST_RECENT_FILES = 5
 
-Stamp = tuple[tuple[int, ...], ...]
 # What removing a model does. One that is only found in a folder cannot be removed.
 Removal = Literal["delete", "forget", ""]
 
@@ -157,7 +157,7 @@ class Library:
         """The header and dry runs are remembered for as long as the files are unchanged."""
         check_is_gguf(path)
         paths = tuple(map(str, parts_of(path)))
-        key, stamp = f"header {__version__} {_key(paths)}", _stamp(paths)
+        key, stamp = f"header {__version__} {_key(paths)}", stamp_of(paths)
         known = self._remembered.get(key, tuple[Stamp, ModelHeader])
         if known and known[0] == stamp:
             header = known[1]
@@ -166,12 +166,18 @@ class Library:
             self._remembered.put(key, (stamp, header))
         manifest = self.known_manifest(paths)
         return Model(
-            replace(header, name=name or model_name(path), content_id=manifest and manifest.id), paths
+            replace(
+                header,
+                name=name or model_name(path),
+                content_id=manifest and manifest.id,
+                file_id=file_id(stamp),
+            ),
+            paths,
         )
 
     def known_manifest(self, paths: tuple[str, ...]) -> Manifest | None:
         known = self._remembered.get(f"manifest {_key(paths)}", tuple[Stamp, Manifest])
-        return known[1] if known and known[0] == _stamp(paths) else None
+        return known[1] if known and known[0] == stamp_of(paths) else None
 
     async def manifest(self, paths: tuple[str, ...], on_progress: Callable[[Progress], object]) -> Manifest:
         if manifest := self.known_manifest(paths):
@@ -179,7 +185,7 @@ class Library:
         async with self._hashing:
             if manifest := self.known_manifest(paths):
                 return manifest
-            stamp = _stamp(paths)
+            stamp = stamp_of(paths)
             try:
                 manifest = await in_steps(
                     _hash(paths, Chunking(each[0] for each in stamp)),
@@ -187,7 +193,7 @@ class Library:
                 )
             except OSError as error:
                 raise PacktrainError(f"Cannot read {paths[0]} ({error}); check its drive.") from error
-            if _stamp(paths) != stamp:
+            if stamp_of(paths) != stamp:
                 raise PacktrainError(f"{paths[0]} is still being written; wait for that, then load it again.")
             self._remembered.put(f"manifest {_key(paths)}", (stamp, manifest))
             return manifest
@@ -214,15 +220,6 @@ class Library:
 
 def _key(paths: tuple[str, ...]) -> str:
     return os.path.realpath(paths[0])
-
-
-def _stamp(paths: tuple[str, ...]) -> Stamp:
-    """The change time and inode catch a file that was replaced with its size and date kept."""
-    try:
-        stats = [Path(each).stat() for each in paths]
-    except OSError as error:
-        raise PacktrainError(f"Cannot read {error.filename} ({error.strerror}); check its drive.") from error
-    return tuple((each.st_size, each.st_mtime_ns, each.st_ctime_ns, each.st_ino % 2**63) for each in stats)
 
 
 def _hash(paths: tuple[str, ...], chunks: Chunking) -> Generator[float, None, Manifest]:

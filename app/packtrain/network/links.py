@@ -11,7 +11,7 @@ from typing import NoReturn, TypeVar
 
 from msgspec.structs import replace
 
-from packtrain.errors import FaultError, PacktrainError, ProtocolError
+from packtrain.errors import FaultError, PacktrainError, ProtocolError, StallError
 from packtrain.network.addresses import blame_for_no_network
 from packtrain.network.identity import Identity
 from packtrain.processes.channel import Channel, SocketChannel, read_exactly
@@ -55,9 +55,9 @@ class NotPairedError(PacktrainError):
 
 def lost_link(name: str, error: OSError, device_ids: tuple[str, ...]) -> FaultError:
     if blame := blame_for_no_network(name):
-        return FaultError(blame, device_ids)
+        return StallError(blame, device_ids)
     if isinstance(error, TimeoutError):
-        return FaultError(
+        return StallError(
             f"{name} stopped answering; check that it is awake and on this network.", device_ids
         )
     return FaultError(f"The link to {name} broke; check that it is still sharing.", device_ids)

@@ -45,6 +45,7 @@ class Tunnel:
     ) -> None:
         self.is_parked = False
         self.weights_bytes = 0
+        self.worker_cpu_s = 0.0
         self.on_heartbeat: Callable[[], object] = lambda: None
         self.loss: PacktrainError | None = None
         self._identity = identity
@@ -119,7 +120,8 @@ class Tunnel:
 
     def _answer_heartbeats(self) -> None:
         while True:
-            self.weights_bytes = self._lease.receive(Heartbeat).weights_bytes
+            beat = self._lease.receive(Heartbeat)
+            self.weights_bytes, self.worker_cpu_s = beat.weights_bytes, beat.worker_cpu_s
             self._lease.send(Heartbeat(parked=self.is_parked))
             self.on_heartbeat()
 

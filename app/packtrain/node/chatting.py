@@ -110,8 +110,8 @@ class Chatting:
 
     def _begun(self, conversation: Conversation) -> Conversation:
         last = conversation.exchanges[-1]
-        model = self._replies.model_name or last.model
-        if last.tokens and last.model != model:
+        model, header = self._replies.model_name or last.model, self._loader.last_header
+        if last.tokens and self._loader.wish and header and not header.is_known_as(last.model_id, last.model):
             conversation = conversation.with_new_version(len(conversation.exchanges) - 1, last.prompt)
         return conversation.with_last(replace(conversation.exchanges[-1], model=model, done=None, problem=""))
 
@@ -121,7 +121,8 @@ class Chatting:
         def take(message: Token | Progress | Reading) -> None:
             nonlocal last_token_at
             if isinstance(message, Reading):
-                self._update(reading=PromptDetails.of(message))
+                header = self._loader.last_header
+                self._update(reading=PromptDetails.of(message), model_id=header.model_id if header else "")
                 self._become(self.conversation, replying=True)
                 return
             if isinstance(message, Progress):

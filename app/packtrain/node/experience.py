@@ -40,9 +40,9 @@ class Experience:
         identity = f"{model.bits_per_weight} {self._identity_of(site.name)}"
 
         def refined(device: Device) -> Device:
-            device = replace(device, profile=suited_to(model, device.profile))
             self._measured[device.id] = device.profile
-            return replace(device, profile=_slowed(device.profile, self._correction(identity, device)))
+            factor = self._correction(identity, device)
+            return replace(device, profile=_slowed(suited_to(model, device.profile), factor))
 
         return replace(site, devices=tuple(map(refined, site.devices)), cpu=refined(site.cpu))
 
@@ -69,7 +69,8 @@ class Experience:
         parts = break_down(model.header.profile, runner, layout, batch, *depths)
         seen = (
             1 / done.tokens_per_s if done.tokens >= TELLING_REPLY_TOKENS else None,
-            done.first_token_s / new_tokens if new_tokens >= TELLING_PROMPT_TOKENS else None,
+            # Only a first token shows that all of the prompt was read.
+            done.first_token_s / new_tokens if done.tokens and new_tokens >= TELLING_PROMPT_TOKENS else None,
         )
         if not any(seen):
             return
@@ -78,9 +79,10 @@ class Experience:
                 continue
             identity = f"{model.header.profile.bits_per_weight} {self._identity_of(device.node)}"
             measured = self._measured[device.id]
+            suited = suited_to(model.header.profile, measured)
             planned = (
-                measured.weight_bytes_per_s / device.profile.weight_bytes_per_s,
-                measured.prompt_parameters_per_s / device.profile.prompt_parameters_per_s,
+                suited.weight_bytes_per_s / device.profile.weight_bytes_per_s,
+                suited.prompt_parameters_per_s / device.profile.prompt_parameters_per_s,
             )
             factors = list(self._correction(identity, replace(device, profile=measured)))
             for kind, seconds in enumerate(seen):

@@ -14,6 +14,7 @@ from packtrain.models.library import Model
 from packtrain.network.identity import Identity
 from packtrain.node.events import ActiveModel, Emit, LoadProgress, ModelChanged
 from packtrain.node.experience import Experience
+from packtrain.node.fault_count import FaultCount
 from packtrain.node.host_link import EjectedError, HostLink, hosted_runner
 from packtrain.node.lender import Lender
 from packtrain.node.local_devices import LocalDevices
@@ -32,10 +33,12 @@ from packtrain.processes.awake import staying_awake
 from packtrain.processes.child import ChildDiedError
 from packtrain.processes.runner import RunnerLink, Stream, UnloadedError, loaded_runner
 from packtrain.processes.tasks import cancel, first_of
+from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Reserve
 from packtrain.protocol.hosting import Eject, Ejected, Host
 from packtrain.protocol.runner import Confirmed, Load, Loaded, Proceed
+from packtrain.storage.file_state import check_unchanged
 
 T = TypeVar("T")
 
@@ -55,6 +58,8 @@ class Wish:
     lenders: tuple[Lender | Server, ...]
     # By device id, the memory that dry runs have needed beyond the planner's figures.
     excess: dict[str, int]
+    # The first plan, and any other whose transfer the user has agreed to.
+    agreed: list[Plan]
     withdrawn: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def pursue(self, work: Awaitable[T]) -> T:
@@ -98,6 +103,9 @@ class Loader:
         self.wish: Wish | None = None
         self.loss: PacktrainError | None = None
         self.ejections = 0
+        # Of the model that was loaded last. A recovery finds another if the file has been replaced.
+        self.last_header: ModelHeader | None = None
+        self.faults = FaultCount()
         # Gets the model loaded after a fault in its first load.
         self.recover: Callable[[Wish, PacktrainError], Awaitable[object]] = _give_up
         # Unlike `wish`, it is there during the first load.
@@ -141,9 +149,9 @@ class Loader:
         others = [
             self.pool.servers.get(each) if is_server(each) else self.pool.lender(each) for each in nodes
         ]
-        wish = Wish(outlook.model, self.experience.by_identity(settled), tuple(others), excess)
+        wish = Wish(outlook.model, self.experience.by_identity(settled), tuple(others), excess, [plan])
         self._withdraw_wish()
-        self._latest_wish = wish
+        self._latest_wish, self.faults = wish, FaultCount()
 
         async def first_load() -> ActiveModel:
             try:
@@ -168,7 +176,7 @@ class Loader:
         async with self._turn, contextlib.AsyncExitStack() as resources:
             is_same = bool(
                 self.model
-                and self.model.header.name == outlook.model.header.name
+                and self.model.header.is_same_as(outlook.model.header)
                 and self.model.plan.loads_like(plan)
             )
             await self._unload(eject=None if is_same else Eject(only_if_alone=True))
@@ -182,8 +190,9 @@ class Loader:
                 self._suspect_devices(plan, error)
                 raise
             seconds = time.perf_counter() - started
+            self.last_header = replace(model.header, content_id=loaded.content_id or model.header.content_id)
             active = ActiveModel(
-                model.header,
+                self.last_header,
                 model.holder,
                 plan,
                 loaded.devices,
@@ -195,6 +204,7 @@ class Loader:
             self.held, self.loss = Held(active, RunnerLink(stream), site, stream), None
             self._resources = resources.pop_all()
             self._listening = asyncio.create_task(self._listen(self.held.runner, plan))
+            self.faults.note_loaded()
             self.experience.learn_from_load(active)
             self.emit(ModelChanged(active))
             return active
@@ -310,10 +320,13 @@ class Loader:
             if model.holder in (LOCAL, layout.runs_on)
             else self.pool.lender(model.holder).contact,
         )
+        if model.paths:
+            check_unchanged(model.paths, model.header.file_id)
         host = self.pool.lender(layout.runs_on).contact
         return await resources.enter_async_context(
             hosted_runner(self.identity, host, request, model.paths, self._report)
         )
 
     def _report(self, progress: Progress) -> None:
+        self.faults.note_step(progress)
         self.emit(LoadProgress(progress))

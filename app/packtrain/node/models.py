@@ -107,7 +107,7 @@ class ModelFinder:
             chosen = min(found, key=lambda each: not same_name(each.holder, preferred_holder or ""))
             lender = self._pool.lender(chosen.holder)
             header = await lender.ask_apart(DescribeModel(chosen.name), ModelHeader, LIBRARY_DEADLINE_S)
-            return Model(replace(header, name=chosen.name), holder=chosen.holder)
+            return Model(replace(header, name=chosen.name, file_id=""), holder=chosen.holder)
         if rest and lenders and lenders[0].problem:
             raise lenders[0].problem
         if (rest and lenders) or not (rest or "\\" in name or name.lower().endswith(".gguf")):

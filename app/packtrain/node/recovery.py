@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,13 +24,13 @@ from packtrain.processes.runner import UnloadedError
 from packtrain.processes.tasks import Background, cancel
 from packtrain.units import format_size
 
-# A fault that comes this often with hardly a token in between will not go away by itself.
+# A fault that comes this often with no progress in between will not go away by itself.
 MAX_FRUITLESS_FAULTS = 3
-# One is not enough: a runner that crashes on its first step still gives the token that the prompt led to.
-FRUITFUL_TOKENS = 8
 # How long a command or a program waits for a lost computer.
 PATIENCE_S = 60.0
 ASK_ABOVE_S = 60.0
+# An automatic plan may move a layer or two when it is made again.
+ALIKE = 1.15
 LOOK_EVERY_S = 1.0
 RETURN_LOOK_EVERY_S = 3.0
 
@@ -41,20 +42,10 @@ class Recovery:
         self.is_asking = False
         self._loader = loader
         self._emit = emit
-        self._faults = self._tokens = 0
         self._agreed = asyncio.Event()
         self._background = Background()
         self._awaiting_return: asyncio.Task[None] | None = None
-        loader.recover = self._recover_first_load
-
-    def note_progress(self) -> None:
-        """For each token."""
-        self._tokens += 1
-        if self._tokens >= FRUITFUL_TOKENS:
-            self.forget_faults()
-
-    def forget_faults(self) -> None:
-        self._faults = 0
+        loader.recover = self._reload
 
     async def agree_to_transfer(self) -> None:
         """Answers a Waiting that has a proposal."""
@@ -89,21 +80,16 @@ class Recovery:
     async def close(self) -> None:
         await self._background.close()
 
-    async def _recover_first_load(self, wish: Wish, fault: PacktrainError) -> None:
-        self.forget_faults()
-        await self._reload(wish, fault)
-
     async def _reload(self, wish: Wish, fault: PacktrainError) -> Plan:
         cause = _cause(fault)
         self._agreed.clear()
         await self._stop_awaiting_return()
         while True:
-            self._faults, self._tokens = self._faults + 1, 0
-            if self._faults >= MAX_FRUITLESS_FAULTS:
+            if (faults := self._loader.faults.add(fault)) >= MAX_FRUITLESS_FAULTS:
                 raise PacktrainError(f"This keeps happening: {fault}", fault.lost)
             self._emit(Recovering(str(fault), fault.lost))
             # A device gets a second chance. After that, the rest are tried without it.
-            suspects = fault.lost if self._faults > 1 else ()
+            suspects = fault.lost if faults > 1 else ()
             try:
                 outlook, plan = await self._wait_for_plan(wish, cause, suspects)
             finally:
@@ -122,7 +108,12 @@ class Recovery:
         while True:
             try:
                 outlook, plan = await self._best(wish, suspects)
-                if plan.cost.transfer_s <= ASK_ABOVE_S or self._agreed.is_set():
+                if self._agreed.is_set():
+                    self._agreed.clear()
+                    wish.agreed.append(plan)
+                if plan.cost.transfer_s <= ASK_ABOVE_S or any(
+                    _sends_no_more(plan, each) for each in wish.agreed
+                ):
                     return outlook, plan
                 size, duration = format_size(plan.cost.transfer_bytes), format_duration(plan.cost.transfer_s)
                 waiting = Waiting(
@@ -203,6 +194,20 @@ def _fallbacks(outlook: Outlook, placement: Placement, without: tuple[str, ...] 
             yield replace(rest, run_on=placement.run_on)
         if placement.run_on != LOCAL:
             yield rest
+
+
+def _sends_no_more(plan: Plan, agreed: Plan) -> bool:
+    """True if no other computer gets much more of the model than it did in a plan that was agreed to."""
+    before = _weights_by_node(agreed)
+    return all(size <= before[node] * ALIKE for node, size in _weights_by_node(plan).items() if node != LOCAL)
+
+
+def _weights_by_node(plan: Plan) -> Counter[str]:
+    """The runner's node gets the whole model."""
+    sizes = Counter[str]()
+    for device in plan.layout.devices:
+        sizes[device.node] += plan.memory[device.id].weights
+    return sizes | Counter({plan.layout.runs_on: sizes.total()})
 
 
 def _uses(plan: Plan, lender: Lender | Server) -> bool:

@@ -57,7 +57,9 @@ class Replies:
             elif isinstance(message, Token):
                 first_token_s = first_token_s or time.perf_counter() - started
                 tokens.append(message.id)
-                self._recovery.note_progress()
+                loader.faults.note_token()
+            else:
+                loader.faults.note_prompt(message.fraction)
             take(message)
 
         def whole(last_part: Done) -> Done:
@@ -65,7 +67,8 @@ class Replies:
                 last_part, tokens=len(tokens), first_token_s=first_token_s or last_part.first_token_s
             )
 
-        self._recovery.forget_faults()
+        loader.faults.begin_reply()
+        author = loader.last_header
         while True:
             left = sampling.max_tokens and sampling.max_tokens - len(tokens)
             if left == 0:
@@ -73,6 +76,12 @@ class Replies:
             if self.model_name != model:
                 raise UnloadedError
             if held := loader.held:
+                if (tokens or request.reply_start) and author and not held.model.header.is_same_as(author):
+                    raise PacktrainError(
+                        f"The file of {model} has changed since this reply began; "
+                        "ask again, for a reply from the new one."
+                    )
+                author = held.model.header
                 rest = replace(
                     request,
                     sampling=replace(sampling, max_tokens=left),

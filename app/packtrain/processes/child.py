@@ -100,6 +100,13 @@ class Child:
                 self._last_lines.append(line[:200])
 
     @property
+    def cpu_s(self) -> float:
+        """The processor time that it has had. Zero once it has ended."""
+        with contextlib.suppress(psutil.Error):
+            return float(sum(psutil.Process(self._process.pid).cpu_times()[:2]))
+        return 0.0
+
+    @property
     def outcome(self) -> str:
         """How it ended, to follow its name in a sentence."""
         code = self._process.returncode or 0

@@ -73,6 +73,20 @@ class ModelHeader(Message, frozen=True):
     # Known once the model has been hashed.
     content_id: ContentId | None = None
     has_reasoning_switch: bool = False
+    # Names its files on the runner's node as they were when this was read. It takes no hashing.
+    file_id: str = ""
+
+    @property
+    def model_id(self) -> str:
+        """What to note of it, to know it again."""
+        return self.content_id or self.file_id
+
+    def is_known_as(self, model_id: str, name: str) -> bool:
+        """Whether it is surely the model that was noted so. The name counts only where there was no id."""
+        return model_id in (self.content_id, self.file_id) if model_id else name == self.name
+
+    def is_same_as(self, other: "ModelHeader") -> bool:
+        return self.is_known_as(other.model_id, other.name) or other.is_known_as(self.model_id, self.name)
 
     @property
     def size_bytes(self) -> int:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar, cast
 import msgspec
 from typing_extensions import TypeForm
 
-from packtrain.errors import FaultError, PacktrainError, ProtocolError, UnderestimateError
+from packtrain.errors import FaultError, PacktrainError, ProtocolError, StallError, UnderestimateError
 from packtrain.planning.values import Size
 from packtrain.units import KB, MB
 
@@ -28,12 +28,15 @@ class Failure(Message, frozen=True):
     message: str
     lost: tuple[str, ...] = ()
     is_fault: bool = False
+    is_stall: bool = False
     excess: Annotated[dict[str, Size], msgspec.Meta(max_length=MAX_LOST)] = {}
 
     @classmethod
     def of(cls, error: PacktrainError) -> "Failure":
         excess = error.excess if isinstance(error, UnderestimateError) else {}
-        return cls(str(error), error.lost, isinstance(error, FaultError), excess)
+        return cls(
+            str(error), error.lost, isinstance(error, FaultError), isinstance(error, StallError), excess
+        )
 
 
 class Progress(Message, frozen=True):
@@ -70,7 +73,7 @@ def decode(body: bytes, expected: TypeForm[M]) -> M:
     if isinstance(message, Failure):
         if message.excess:
             raise UnderestimateError(plain_text(message.message), message.excess)
-        kind = FaultError if message.is_fault else PacktrainError
+        kind = StallError if message.is_stall else FaultError if message.is_fault else PacktrainError
         raise kind(plain_text(message.message), tuple(map(plain_text, message.lost[:MAX_LOST])))
     return message
 

@@ -106,6 +106,8 @@ class Heartbeat(Message, frozen=True):
 
     # From the gate: the weights that have reached the worker.
     weights_bytes: Size = 0
+    # From the gate: the worker's processor time, which tells a slow one from one that has hung.
+    worker_cpu_s: float = 0.0
     # From the borrower: nobody is using this model, so its memory may be taken.
     parked: bool = False
 

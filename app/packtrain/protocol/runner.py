@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from packtrain.errors import PacktrainError
 from packtrain.planning.plan import Memory, Plan
-from packtrain.protocol.content import Manifest, Transfer
+from packtrain.protocol.content import ContentId, Manifest, Transfer
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Message
 from packtrain.protocol.gate import Address, Contact
@@ -59,6 +59,8 @@ class Loaded(Message, frozen=True):
     devices: tuple[Placed, ...]
     transfers: tuple[Transfer, ...] = ()
     was_running: bool = False
+    # Known wherever weights have crossed the network.
+    content_id: ContentId | None = None
 
 
 class Tool(Struct, frozen=True):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -170,7 +170,7 @@ class Hosting:
             )
             every = range(manifest.chunks.count)
 
-            async def gather(chunks: Iterable[int], on_progress: Callable[[float], object]) -> None:
+            async def gather(chunks: Sequence[int], on_progress: Callable[[float], object]) -> None:
                 try:
                     fits = await in_steps(weights.gather(chunks), on_progress)
                 except OSError as error:
@@ -193,14 +193,19 @@ class Hosting:
                 if weights.missing(every):
                     open_supply(weights)
                 await gather(_header_chunks(request, manifest), lambda done: None)
-                load = Load(paths, request.header, self._within_limits(plan), lenders)
+                load = Load(
+                    paths,
+                    replace(request.header, file_id=weights.own_file_id),
+                    self._within_limits(plan),
+                    lenders,
+                )
                 runner, loaded = await resources.enter_async_context(loaded_runner(load, approve, report))
                 weights.close()
                 account.allocated = Counter(
                     counted_as_used(plan, {each.id: each.memory for each in loaded.devices})
                 )
                 received = Transfer(here, weights.received_bytes, weights.receiving_s)
-                loaded = replace(loaded, transfers=(received, *loaded.transfers))
+                loaded = replace(loaded, transfers=(received, *loaded.transfers), content_id=manifest.id)
                 return HostedModel(
                     estate, borrower.certificate, Running(name, manifest.id, plan), account, runner, loaded
                 )

@@ -45,6 +45,7 @@ class _Lease:
     # Set once `far_end.weights` is, or the lease has ended.
     answered: asyncio.Event = field(default_factory=asyncio.Event)
     link: SocketChannel | None = None
+    worker: Child | None = None
 
 
 class Leases:
@@ -109,7 +110,7 @@ class Leases:
         await self._estate.measure()
         await self._ledger.reserve(lease.account, bytes_by_device)
         async with child_process(Role.WORKER) as worker:
-            secret = new_secret()
+            lease.worker, secret = worker, new_secret()
             worker.send(
                 StartWorker(
                     tuple(bytes_by_device), self._ledger.inventory().cpu.profile.tuning.threads, secret
@@ -149,7 +150,7 @@ class Leases:
     async def _send_heartbeats(self, channel: Channel, lease: _Lease) -> None:
         while True:
             self._estate.borrower(lease.borrower)
-            channel.send(Heartbeat(lease.far_end.weights_bytes))
+            channel.send(Heartbeat(lease.far_end.weights_bytes, lease.worker.cpu_s if lease.worker else 0.0))
             await asyncio.sleep(HEARTBEAT_S)
 
     async def _hear_heartbeats(self, channel: Channel, account: Account) -> None:

@@ -14,6 +14,7 @@ from packtrain.protocol.content import Manifest, Want
 from packtrain.sharing.replica import Replica
 from packtrain.sharing.store import Store
 from packtrain.storage.chunks import ChunkFiles, map_chunks
+from packtrain.storage.file_state import file_id, stamp_of
 
 # Chunks asked for ahead. It keeps a gigabit link full at a round trip of 60 ms.
 WINDOW = 8
@@ -25,9 +26,16 @@ class Weights:
     """Every chunk that it gives out has just been verified. Safe to use from any thread."""
 
     def __init__(
-        self, manifest: Manifest, store: Store, replica: Replica | None, own: ChunkFiles | None
+        self,
+        manifest: Manifest,
+        store: Store,
+        replica: Replica | None,
+        own: ChunkFiles | None,
+        own_file_id: str = "",
     ) -> None:
         self.manifest = manifest
+        # Of the library's copy, while that is what is used. It is from before any of that was verified.
+        self.own_file_id = own_file_id
         self.received_bytes = 0
         self.receiving_s = 0.0
         self._store = store
@@ -78,21 +86,22 @@ class Weights:
             return None
         for done, _ in enumerate(map_chunks(self._check_stored, every)):
             yield done / len(every)
-        self._own = None
+        self._own, self.own_file_id = None, ""
         return self._replica.paths
 
     def missing(self, indices: Iterable[int]) -> list[int]:
         return [] if self._own else [each for each in indices if not self._is_stored(each)]
 
-    def gather(self, indices: Iterable[int]) -> Generator[float, None, bool]:
+    def gather(self, indices: Sequence[int]) -> Generator[float, None, bool]:
         """After `check_whole`, brings these into the store. False if the disk gave out."""
         missing = self.missing(indices)
         self.prefetch(missing)
-        for done, index in enumerate(missing):
+        # What an earlier attempt brought counts as done.
+        for done, index in enumerate(missing, len(indices) - len(missing)):
             self._fetch(index, needs_data=False)
             if not self._is_stored(index):
                 return False
-            yield done / len(missing)
+            yield done / len(indices)
         return True
 
     def pull(self, link: SocketChannel) -> None:
@@ -206,6 +215,7 @@ async def open_weights(
     library: Library, store: Store, manifest: Manifest, name: str
 ) -> AsyncIterator[Weights]:
     own = await library.paths_with(manifest)
+    own_file_id = file_id(stamp_of(own)) if own else ""
     with contextlib.ExitStack() as resources:
         files = resources.enter_context(ChunkFiles(own, manifest.chunks)) if own else None
         # Not cancellable, or the replica would stay pinned.
@@ -216,6 +226,6 @@ async def open_weights(
             replica = await asyncio.shield(pinning)
         finally:
             await asyncio.wait([pinning])
-        weights = Weights(manifest, store, replica, files)
+        weights = Weights(manifest, store, replica, files, own_file_id)
         resources.callback(weights.close)
         yield weights

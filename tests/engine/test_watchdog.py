@@ -1,0 +1,41 @@
+import time
+
+import pytest
+
+from packtrain.engine import watchdog
+from packtrain.engine.borrowing import Borrowing
+from packtrain.planning.plan import Placement
+from packtrain.protocol.runner import Load
+from tests.support.random_models import write_random_model
+from tests.support.waiting import wait_until
+
+
+class NoLenders(Borrowing):
+    def __init__(self, load):
+        self._load, self._tunnels, self._servers = load, {}, {}
+
+
+@pytest.fixture
+async def watched(node, tmp_path):
+    path = write_random_model(tmp_path / "long.gguf", context=131072)
+    outlook, plan = await node.loader.plan(str(path), Placement(context_length=131072))
+    load = Load(outlook.model.paths, outlook.model.header, plan, ())
+    return load, NoLenders(load)
+
+
+async def test_a_batch_deep_in_a_long_prompt_is_given_longer(watched):
+    limits = watchdog.Watchdog(*watched, fail=None)
+    shallow, deep = (limits.limit_s(depth, 512) - watchdog.LEAST_S for depth in (500, 99_000))
+    assert deep > 50 * shallow
+
+
+async def test_a_cpu_that_is_at_work_has_not_hung_and_one_that_is_idle_has(watched, monkeypatch):
+    monkeypatch.setattr(watchdog, "LOOK_EVERY_S", 0.05)
+    faults = []
+    dog = watchdog.Watchdog(*watched, fail=faults.append)
+    with dog.watching(0.5):
+        started = time.monotonic()
+        while time.monotonic() < started + 1.5:
+            pass
+        assert not faults
+        assert "local/CPU hung" in str(wait_until(lambda: faults)[0])
