@@ -6,6 +6,7 @@ import contextlib
 import gguf
 import pytest
 
+from packtrain.processes.probe import read_model
 from packtrain.protocol.runner import ChatMessage, Generate, Token
 from packtrain.storage.database import Database
 from packtrain.storage.remembered import Remembered
@@ -112,3 +113,8 @@ def test_the_seed_decides_every_weight_and_nothing_in_the_header(tmp_path):
     assert bytes(first.data[: first.data_offset]) == bytes(other.data[: other.data_offset])
     for ours, theirs in zip(first.tensors, other.tensors, strict=True):
         assert ours.data.tobytes() != theirs.data.tobytes(), ours.name
+
+
+async def test_heads_that_are_given_for_each_layer_are_counted(tmp_path):
+    header = await read_model(write_random_model(tmp_path / "hybrid.gguf", "hybrid", width=256))
+    assert header.profile.heads_per_kv == 2

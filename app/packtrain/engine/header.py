@@ -19,7 +19,7 @@ _INTEGERS: dict[int, Any] = {
     7: ctypes.c_bool,
     10: ctypes.c_uint64,
 }
-_TEXT = 8
+_TEXT, _ARRAY = 8, 9
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,16 @@ def _values(file: int) -> tuple[dict[str, int], dict[str, str]]:
         kind = native.gguf_value_type(file, index)
         if kind in _INTEGERS:
             numbers[key] = int(_INTEGERS[kind].from_address(native.gguf_value_data(file, index)).value)
+        elif (
+            kind == _ARRAY
+            and "head_count" in key
+            and (item := _INTEGERS.get(native.gguf_array_type(file, index)))
+        ):
+            # By layer. Recurrent layers have none, and those that see the whole context have fewest.
+            counts = (item * native.gguf_array_length(file, index)).from_address(
+                native.gguf_array_data(file, index) or 0
+            )
+            numbers[key] = min(filter(None, counts), default=0)
         elif kind == _TEXT:
             texts[key] = native.gguf_value_text(file, index).decode(errors="replace")
     return numbers, texts
