@@ -10,6 +10,7 @@ import pytest
 from packtrain.models.starter import starter_path
 from tests.faults.rig import role_of
 from tests.support.computers import PACKTRAIN, is_running
+from tests.support.random_models import write_random_model
 from tests.support.speeds import FAST
 from tests.support.waiting import wait_until
 
@@ -99,11 +100,15 @@ def test_an_unpaired_computer_is_refused(computer, starter):
     assert "desk is not paired with this computer" in laptop.refused("chat", starter, "--split", "desk=1")
 
 
-def test_pairing_is_one_way_unless_mutual_and_unpairing_tells_the_other_side(computer):
+def test_pairing_is_one_way_unless_mutual_and_unpairing_tells_the_other_side(computer, tmp_path):
     laptop = computer("laptop").share()
     desk = computer("desk").lend_to(laptop)
     assert device_ids(desk) == ["local/CPU"]
     laptop.run("pair", desk.address, desk.start("share", "--pair").next("sharing")["code"], "--mutual")
+    assert device_ids(desk) == ["local/CPU"]
+    model = write_random_model(tmp_path / "Mule.gguf")
+    assert desk.run("plan", model, "--run-on", "laptop").one("plan")["runs_on"] == "laptop"
+    desk.run("use", "laptop")
     assert device_ids(desk) == ["local/CPU", "laptop/CPU"]
     laptop.run("unpair", "desk")
     assert "No computer named 'laptop'" in desk.refused("unpair", "laptop")

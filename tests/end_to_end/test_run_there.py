@@ -1,11 +1,14 @@
 """The runner on another computer."""
 
 import asyncio
+import contextlib
 
 import pytest
 
 from packtrain.errors import PacktrainError
 from packtrain.node.events import Text
+from packtrain.storage.database import Database
+from packtrain.storage.peers import Peers
 from tests.support.computers import is_running
 from tests.support.nodes import borrow, events_of, greedy, last_reply, load
 from tests.support.random_models import write_random_model
@@ -137,6 +140,12 @@ def test_an_introduction_is_seen_is_not_passed_on_and_ends_with_the_pairing(comp
     }
     wait_until(lambda: [(each["borrower"], each["parked"]) for each in loans(attic)] == [("desk", True)])
 
+    assert [each["id"] for each in desk.run("devices").all("device")] == ["local/CPU"]
+    assert "attic lends to this computer only for laptop's models" in desk.refused("forward", "attic")
+
+    with contextlib.closing(Database(desk.home.database)) as database:
+        peers = Peers(database)
+        peers.add(peers.all()[0].contact, lends=True, borrows=False)  # as if desk ignored that
     computer("cellar").lend_to(desk)
     assert "only by introduction" in desk.refused("introduce", "cellar", "attic")
 

@@ -96,8 +96,13 @@ def test_pairings_and_the_introduction(database):
         ]
 
     assert peers("laptop") == [("attic", True, False, ()), ("desk", True, False, ())]
-    assert peers("desk") == [("attic", True, False, ("laptop",)), ("laptop", False, True, ())]
+    assert peers("desk") == [("attic", False, False, ("laptop",)), ("laptop", False, True, ())]
     assert peers("attic") == [("desk", False, True, ("laptop",)), ("laptop", False, True, ())]
+
+
+def test_an_introduced_lender_is_kept_for_its_introducer(database):
+    attic, laptop = Peers(database("desk")).all()
+    assert attic.lends_for == (laptop.certificate,)
 
 
 def test_the_list_of_chats(archive):

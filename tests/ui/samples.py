@@ -237,6 +237,13 @@ SCREENS = {
         computers=(Computer("s", "studio", borrows=True),),
         introductions=(("desk", "studio"),),
     ),
+    "share-offered": sharing(
+        Pairing(),
+        computers=(
+            Computer("s", "studio", borrows=True, offers=True),
+            Computer("a", "attic", can_pair=True, introduced_by=("studio",), lends_for=("studio",)),
+        ),
+    ),
     "share-limits": sharing(Pairing(), paused=True, memory_limit=6 * GB, thread_limit=4),
     "share-unheard": sharing(Pairing(), warning=UNHEARD, problems=("CUDA1 computes wrong answers.",)),
     "about": replace(POOL, shows_about=True),

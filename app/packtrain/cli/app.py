@@ -7,7 +7,7 @@ import click
 
 from packtrain import __version__
 from packtrain.cli.chat import chat
-from packtrain.cli.computers import devices, introduce, pair, rpc, unpair
+from packtrain.cli.computers import devices, introduce, pair, rpc, unpair, use
 from packtrain.cli.doctor import doctor
 from packtrain.cli.forward import forward
 from packtrain.cli.housekeeping import eject, store
@@ -28,6 +28,7 @@ LAST_LINES_S = 1.0
         share,
         pair,
         unpair,
+        use,
         introduce,
         rpc,
         status,

@@ -1,4 +1,5 @@
 import asyncio
+import shlex
 
 import click
 
@@ -15,7 +16,7 @@ from packtrain.units import format_size
 @click.argument("computer", type=TEXT, metavar="NAME|HOST[:PORT]")
 @click.argument("code", nargs=-1, required=True, metavar="CODE")
 @click.option(
-    "--mutual", is_flag=True, help="Also let that computer use this one, which means trusting it fully."
+    "--mutual", is_flag=True, help="Also offer this computer to that one, which means trusting it fully."
 )
 @on_node
 async def pair(run: Run, computer: str, code: tuple[str, ...], mutual: bool) -> None:
@@ -24,6 +25,22 @@ async def pair(run: Run, computer: str, code: tuple[str, ...], mutual: bool) -> 
     name = await run.node.pairings.pair(await run.node.pairings.locate(computer), digits, mutual=mutual)
     run.output.event("paired", name=name)
     run.output.say(f"Paired with {name}. To see what it offers, run: packtrain devices")
+    if mutual:
+        run.output.say(f"For its plans to use this computer, run there: {_use(run.node.settings().name)}")
+
+
+@click.command()
+@click.argument("name", type=TEXT)
+@on_node
+async def use(run: Run, name: str) -> None:
+    """Let plans use a computer that offered itself with pair --mutual. It then sees what you ask."""
+    name = await run.node.pairings.use(name)
+    run.output.event("using", name=name)
+    run.output.say(f"Plans may now use {name}.")
+
+
+def _use(name: str) -> str:
+    return shlex.join(["packtrain", "use", name])
 
 
 @click.command()
@@ -41,10 +58,10 @@ async def unpair(run: Run, name: str) -> None:
 @click.argument("sharer", type=TEXT)
 @on_node
 async def introduce(run: Run, borrower: str, sharer: str) -> None:
-    """Let BORROWER use SHARER, with full trust, for as long as this computer is paired with both."""
+    """Let BORROWER use SHARER for this computer's models, with full trust, while it is paired with both."""
     borrower, sharer = await run.node.pairings.introduce(borrower, sharer)
     run.output.event("introduced", borrower=borrower, sharer=sharer)
-    run.output.say(f"{borrower} may now use {sharer}.")
+    run.output.say(f"{borrower} may now use {sharer} for this computer's models.")
 
 
 @click.group()
@@ -108,6 +125,8 @@ async def devices(run: Run, servers: tuple[str, ...]) -> None:
             addresses=addresses,
             lends=computer.lends,
             borrows=computer.borrows,
+            offers=computer.offers,
+            lends_for=computer.lends_for,
             problem=computer.problem,
             unencrypted=computer.is_server,
         )
@@ -122,6 +141,12 @@ async def devices(run: Run, servers: tuple[str, ...]) -> None:
             output.say(
                 f"{computer.name} ({addresses[0]}) is sharing; to use it, run packtrain pair with its code."
             )
+        if computer.offers:
+            output.say(
+                f"{computer.name} offers its devices; for plans to use them, run: {_use(computer.name)}"
+            )
+        if computer.lends_for:
+            output.say(f"{computer.name} is used only for the models of {' and '.join(computer.lends_for)}.")
         if computer.borrows:
             vouched = (
                 f", introduced by {' and '.join(computer.introduced_by)}" if computer.introduced_by else ""

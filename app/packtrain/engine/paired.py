@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 def lender_named(name: str) -> Contact | None:
     with contextlib.closing(Database(Home.open().database)) as database:
         peers = Peers(database).all()
-    return next((each.contact for each in peers if each.lends and same_name(name, each.name)), None)
+    return next(
+        (each.contact for each in peers if (each.lends or each.offers) and same_name(name, each.name)), None
+    )
 
 
 def manifest_of(parts: Sequence[Path]) -> Manifest:

@@ -36,6 +36,10 @@ class Computer(Struct, frozen=True):
     paused: bool = False
     # The names of those who vouched for it, if it was only introduced.
     introduced_by: tuple[str, ...] = ()
+    # It would lend to us, but plans leave it out until the user chooses it.
+    offers: bool = False
+    # The names of the borrowers for whose models, and no others, this computer uses it.
+    lends_for: tuple[str, ...] = ()
     # A plain rpc-server's name and fingerprint are its address, and it may have announced another name.
     is_server: bool = False
     announced_as: str = ""

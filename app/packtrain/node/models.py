@@ -100,7 +100,11 @@ class ModelFinder:
             return await self.library.open(path)
         if entry := await self.library.find(rest if same_name(holder, LOCAL) else name):
             return await self.library.open(entry.paths[0], entry.name)
-        lenders = [each for each in self._pool.lenders() if not rest or same_name(holder, each.contact.name)]
+        lenders = [
+            each
+            for each in self._pool.lenders([holder] if rest else [])
+            if not rest or same_name(holder, each.contact.name)
+        ]
         listings = await asyncio.gather(*map(self._listing_on, lenders))
         found = [each for listed in listings for each in listed if is_named(each.name, rest or name)]
         if found:

@@ -11,11 +11,12 @@ from packtrain.network.identity import Identity, fingerprint
 from packtrain.network.links import UnreachableError, connect_as_stranger
 from packtrain.network.pairing import EXCHANGE_DEADLINE_S, ask_to_pair, parse_code
 from packtrain.node.events import Computer
+from packtrain.node.lender import Lender
 from packtrain.node.pool import Pool
 from packtrain.planning.names import clean_name, same_name
 from packtrain.protocol.gate import Acknowledged, Announcement, Contact, Introduce, Unpair
 from packtrain.storage.database import Database
-from packtrain.storage.peers import Peers
+from packtrain.storage.peers import Peer, Peers
 from packtrain.storage.settings import read_settings
 
 FAREWELL_DEADLINE_S = 1.5
@@ -70,7 +71,7 @@ class Pairings:
         return Computer(heard.fingerprint, heard.name, heard.addresses, can_pair=True)
 
     async def pair(self, computer: Computer, code: str, *, mutual: bool = False) -> str:
-        """Returns the name that it goes by here. With `mutual`, it may use this computer too."""
+        """Returns the name that it goes by here. With `mutual`, this computer offers itself in return."""
         code = parse_code(code)
         link = await connect_as_stranger(self._identity, computer.name, computer.addresses)
         try:
@@ -86,7 +87,7 @@ class Pairings:
         return peer.name
 
     async def introduce(self, borrower: str, lender: str) -> tuple[str, str]:
-        """Lets one lender use another, until our own pairing with either ends. Returns their names."""
+        """Lets one lender use another for our loads, while we are paired with both. Returns their names."""
         pair = self._pool.lender(borrower), self._pool.lender(lender)
         if pair[0] is pair[1]:
             raise PacktrainError(
@@ -100,8 +101,31 @@ class Pairings:
         await pair[0].ask(Introduce(pair[1].contact, as_borrower=False), Acknowledged)
         return pair[0].contact.name, pair[1].contact.name
 
+    async def use(self, name: str) -> str:
+        """Lets every plan use a computer that offered itself when it paired. Returns its name."""
+        peer = self._peer(name)
+        if not (peer.lends or peer.offers):
+            raise PacktrainError(
+                f"{peer.name} has not offered its devices; ask for a code there and pair with it."
+            )
+        self._peers.add(peer.contact, lends=True, borrows=False)
+        self._pool.look_again()
+        return peer.name
+
     async def unpair(self, name: str) -> str:
         """Ends the pairing both ways. The other computer is told if it can be reached."""
+        peer = self._peer(name)
+        if peer.lends or peer.lends_for:
+            lender = Lender(self._identity, peer.contact)
+            with contextlib.closing(lender), contextlib.suppress(TimeoutError, PacktrainError):
+                async with asyncio.timeout(FAREWELL_DEADLINE_S):
+                    await self._pool.find(lender)
+                    await lender.ask(Unpair(), Acknowledged)
+        self._peers.remove(peer.certificate)
+        self._pool.publish()
+        return peer.name
+
+    def _peer(self, name: str) -> Peer:
         peers = self._peers.all()
         peer = next((each for each in peers if same_name(each.name, name)), None)
         if not peer:
@@ -109,12 +133,4 @@ class Pairings:
                 f"choose from {', '.join(each.name for each in peers)}" if peers else "there is nothing to do"
             )
             raise PacktrainError(f"No computer named '{name}' is paired with this one; {remedy}.")
-        if peer.lends:
-            lender = self._pool.lender(peer.name)
-            with contextlib.suppress(TimeoutError, PacktrainError):
-                async with asyncio.timeout(FAREWELL_DEADLINE_S):
-                    await self._pool.find(lender)
-                    await lender.ask(Unpair(), Acknowledged)
-        self._peers.remove(peer.certificate)
-        self._pool.publish()
-        return peer.name
+        return peer

@@ -28,6 +28,8 @@ LAST_ADDRESS_S = 0.25
 
 
 class Pool:
+    """The computers that this one may use. One that only offers itself is used only where it is named."""
+
     def __init__(
         self,
         identity: Identity,
@@ -59,11 +61,11 @@ class Pool:
         # Just once: a plain server is never polled.
         self._background.start(self.refresh_servers())
 
-    async def refresh(self, names: Collection[str] | None = None) -> list[Lender]:
+    async def refresh(self, names: Collection[str] | None = None, also: Collection[str] = ()) -> list[Lender]:
         """Asks the named lenders, or all, for their devices as they are now. Returns those asked."""
         lenders = [
             lender
-            for lender in self.lenders()
+            for lender in self.lenders((*also, *(names or ())))
             if names is None or any(same_name(name, lender.contact.name) for name in names)
         ]
         await asyncio.gather(*map(self._find_and_check, lenders))
@@ -90,9 +92,17 @@ class Pool:
         )
         return not any(map(self.problem_with, lenders)) and not any(each.problem for each in servers)
 
-    def lenders(self) -> list[Lender]:
-        """Follows the database, where other processes pair and unpair too."""
-        return self._lenders_among(self._peers.all())
+    def lenders(self, also: Collection[str] = ()) -> list[Lender]:
+        """Those that the user has chosen, and any named in `also` that offers itself.
+
+        Follows the database, where other processes pair and unpair too.
+        """
+        self._follow_pairings(peers := self._peers.all())
+        return [
+            self._lenders[peer.certificate]
+            for peer in peers
+            if peer.lends or (peer.offers and any(same_name(name, peer.name) for name in also))
+        ]
 
     def lenders_worth_asking(self) -> list[Lender]:
         """Looking for one that is away takes seconds, and a watched pool is doing that already."""
@@ -101,9 +111,15 @@ class Pool:
         ]
 
     def lender(self, name: str) -> Lender:
-        for lender in self.lenders():
+        for lender in self.lenders([name]):
             if same_name(name, lender.contact.name):
                 return lender
+        for each in self.computers():
+            if each.lends_for and same_name(name, each.name):
+                raise PacktrainError(
+                    f"{each.name} lends to this computer only for {' and '.join(each.lends_for)}'s models; "
+                    "pair with it to use it for your own."
+                )
         raise PacktrainError(f"No computer named '{name}' lends to this one; pair with it first.")
 
     def problem_with(self, lender: Lender) -> PacktrainError | None:
@@ -126,8 +142,8 @@ class Pool:
     def computers(self, servers: Collection[str] = ()) -> tuple[Computer, ...]:
         """`servers` are plain ones that were picked just this once."""
         peers, heard = self._peers.all(), self.neighbours.names()
-        self._lenders_among(peers)
-        paired = [self._describe(peer, heard) for peer in peers]
+        self._follow_pairings(peers)
+        paired = [self._describe(peer, peers, heard) for peer in peers]
         known = {computer.fingerprint for computer in paired}
         strangers = [
             Computer(identity, name, self.neighbours.addresses(identity), can_pair=True)
@@ -170,15 +186,14 @@ class Pool:
         for lender in self._lenders.values():
             lender.close()
 
-    def _lenders_among(self, peers: Iterable[Peer]) -> list[Lender]:
-        paired = {peer.certificate: peer for peer in peers if peer.lends}
+    def _follow_pairings(self, peers: Iterable[Peer]) -> None:
+        paired = {peer.certificate: peer for peer in peers if peer.lends or peer.offers}
         for certificate in self._lenders.keys() - paired.keys():
             self._lenders.pop(certificate).close()
         for certificate, peer in paired.items():
             if certificate not in self._lenders:
                 self._lenders[certificate] = Lender(self._identity, peer.contact)
             self._lenders[certificate].rename(peer.name)
-        return [self._lenders[certificate] for certificate in paired]
 
     def _note_server(self, source: str, announcement: ServerAnnouncement | None) -> None:
         self.servers.note(source, announcement)
@@ -241,11 +256,12 @@ class Pool:
         if lender.own_name not in (own_name_before, lender.name):
             lender.rename(self._peers.rename(lender.contact.certificate, lender.own_name))
 
-    def _describe(self, peer: Peer, heard: dict[str, str]) -> Computer:
+    def _describe(self, peer: Peer, peers: list[Peer], heard: dict[str, str]) -> Computer:
         identity = fingerprint(peer.certificate)
         addresses = tuple(dict.fromkeys((*self.neighbours.addresses(identity), *peer.addresses)))
         lender = self._lenders.get(peer.certificate)
         problem = self.problem_with(lender) if lender else None
+        served = () if peer.lends or peer.offers else peer.lends_for
         return Computer(
             identity,
             peer.name,
@@ -258,4 +274,6 @@ class Pool:
             problem=str(problem or ""),
             paused=bool(lender and lender.inventory and lender.inventory.paused),
             introduced_by=peer.introduced_by,
+            offers=peer.offers,
+            lends_for=tuple(each.name for each in peers if each.certificate in served),
         )

@@ -100,7 +100,7 @@ class Surveyor:
         may_run_here = everyone or not placement.run_on or same_name(placement.run_on, LOCAL)
         here, asked, servers, _ = await asyncio.gather(
             self._local.measured(placement.threads) if may_run_here else self._local.refresh(),
-            self._pool.refresh(names),
+            self._pool.refresh(names, also=[*nodes_named_in(placement), model.holder]),
             self._pool.refresh_servers(placement.servers, names),
             self._sharing.attach_if_answering(),
         )

@@ -109,7 +109,9 @@ class Borrowers:
                     await estate.measure()
                 return estate.ledger.inventory()
             case Survey():
-                return await catalogue.survey(estate, question, tuple(each.running for each in hosted))
+                return await catalogue.survey(
+                    estate, borrower.certificate, question, tuple(each.running for each in hosted)
+                )
             case ListModels():
                 return await catalogue.list_models(estate)
             case DescribeModel(name):

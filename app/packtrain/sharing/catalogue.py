@@ -78,7 +78,9 @@ async def serve_download(estate: Estate, channel: Channel, request: DownloadMode
         channel.send(Downloaded(await first_of(get(), borrower_gone())))
 
 
-async def survey(estate: Estate, request: Survey, running: tuple[Running, ...]) -> SurveyReport:
+async def survey(
+    estate: Estate, borrower: bytes, request: Survey, running: tuple[Running, ...]
+) -> SurveyReport:
     def look() -> tuple[bytes, bool, int]:
         in_library = False
         for entry in estate.library.entries():
@@ -94,7 +96,7 @@ async def survey(estate: Estate, request: Survey, running: tuple[Running, ...]) 
     async def link_to(other: Contact) -> LinkProfile | None:
         with contextlib.suppress(PacktrainError, TimeoutError):
             async with asyncio.timeout(LINK_DEADLINE_S):
-                return await estate.links.to(estate.lender(other))
+                return await estate.links.to(estate.lender(other, borrower))
         return None
 
     links = {other.name: link for other in request.others if (link := await link_to(other))}

@@ -86,10 +86,13 @@ class Estate:
             raise PacktrainError(f"{self.name} has ended the pairing; ask for a code there and pair again.")
         return peer
 
-    def lender(self, suggested: Contact) -> Contact:
-        """A borrower may suggest where a node is, but not that we may use it."""
+    def lender(self, suggested: Contact, borrower: bytes) -> Contact:
+        """A node to use for that borrower's load: one that the owner chose, or that this borrower introduced.
+
+        The borrower may suggest where it is.
+        """
         peer = self.peers.find(suggested.certificate)
-        if not peer or not peer.lends:
+        if not peer or not (peer.lends or borrower in peer.lends_for):
             raise PacktrainError(introduction_needed(self.name, suggested.name))
         return replace(suggested, addresses=tuple(dict.fromkeys((*suggested.addresses, *peer.addresses))))
 

@@ -114,9 +114,11 @@ class Gate:
                 raise PacktrainError("That is this computer; pair with another one.")
             with pairing.attempt() as code:
                 proof = await answer_pairing(channel, identity, begin, code)
-        peer = self._estate.peers.add(
-            Contact(begin.name, begin.certificate, ()), lends=begin.mutual, borrows=True
-        )
+        contact, peers = Contact(begin.name, begin.certificate, ()), self._estate.peers
+        peer = peers.add(contact, lends=False, borrows=True)
+        if begin.mutual:
+            # Only the borrower's word, so it counts as an introduction of itself until the owner takes it up.
+            peer = peers.add(contact, lends=True, borrows=False, introducer=contact.certificate)
         pairing.close(f"Paired with {peer.name}.", peer.name)
         channel.send(proof)
 

@@ -81,8 +81,9 @@ class Hosting:
         weights.pull(link)
 
     async def _find_or_load(self, channel: Channel, borrower: Peer, request: Host) -> HostedModel:
+        holder = request.holder and self._estate.lender(request.holder, borrower.certificate)
         with contextlib.ExitStack() as supplying:
-            manifest, holder_link = await self._identify(request, channel.send)
+            manifest, holder_link = await self._identify(request, holder, channel.send)
             unless_pulled = supplying.enter_context(contextlib.ExitStack())
             if holder_link:
                 unless_pulled.callback(holder_link.close)
@@ -108,20 +109,22 @@ class Hosting:
                     )
 
             work = [self._load(borrower, request, manifest, open_supply, channel.send)]
-            if request.holder:
-                work.append(keep_pinging(self._estate.identity, self._estate.lender(request.holder)))
+            if holder:
+                work.append(keep_pinging(self._estate.identity, holder))
             model = await first_of(*work)
         channel.send(model.loaded)
         return model
 
-    async def _identify(self, request: Host, report: Report) -> tuple[Manifest, SocketChannel | None]:
+    async def _identify(
+        self, request: Host, holder: Contact | None, report: Report
+    ) -> tuple[Manifest, SocketChannel | None]:
         if request.manifest:
             return request.manifest, None
-        if request.holder:
+        if holder:
             loop = asyncio.get_running_loop()
             return await asyncio.to_thread(
                 self._ask_holder,
-                self._estate.lender(request.holder),
+                holder,
                 request.header.name,
                 lambda progress: loop.call_soon_threadsafe(report, progress),
             )
@@ -157,7 +160,7 @@ class Hosting:
         here = plan.layout.runs_on
         if manifest.sizes != request.header.sizes:
             raise PacktrainError("The model's file has changed; load it again.")
-        lenders = tuple(map(estate.lender, request.lenders))
+        lenders = tuple(estate.lender(each, borrower.certificate) for each in request.lenders)
         await estate.measure()
         self._check_devices(plan)
         async with contextlib.AsyncExitStack() as resources:

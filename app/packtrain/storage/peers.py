@@ -13,12 +13,19 @@ _COLUMNS = "certificate, introducer, name, addresses, lends, borrows"
 
 
 class Peer(Contact, frozen=True):
-    # We may use its devices.
+    # The owner has chosen to use its devices.
     lends: bool
     # It may use ours.
     borrows: bool
     # The names of those who vouched for it, unless it was itself paired to borrow.
     introduced_by: tuple[str, ...] = ()
+    # The certificates of the borrowers who said that we may use it. That holds for their own loads only.
+    lends_for: tuple[bytes, ...] = ()
+
+    @property
+    def offers(self) -> bool:
+        """It has said itself that we may use it, and the owner has yet to choose it."""
+        return not self.lends and self.certificate in self.lends_for
 
     @property
     def contact(self) -> Contact:
@@ -80,15 +87,17 @@ class Peers:
         peers = []
         for certificate, group in itertools.groupby(rows, key=lambda row: row[0]):
             _, introducers, names, addresses, lends, borrows, vouchers = zip(*group, strict=True)
+            lends_for = [each for each, does in zip(introducers, lends, strict=True) if does]
             is_direct = introducers[0] == _DIRECT and (borrows[0] or not any(borrows))
             peers.append(
                 Peer(
                     names[0],
                     certificate,
                     msgspec.json.decode(addresses[0], type=tuple[Address, ...]),
-                    any(lends),
+                    _DIRECT in lends_for,
                     any(borrows),
                     () if is_direct else tuple(filter(None, vouchers)),
+                    tuple(each for each in lends_for if each != _DIRECT),
                 )
             )
         return peers

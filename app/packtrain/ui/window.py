@@ -13,6 +13,7 @@ from packtrain.ui.computers.dialogs import (
     PairDialog,
     RemoveServerDialog,
     UnpairDialog,
+    UseDialog,
     UseServerDialog,
 )
 from packtrain.ui.computers.findings import FindingsDialog
@@ -54,6 +55,7 @@ class Window(QWidget):
         self.models_dialog = ModelsDialog(self, controls.models)
         self.pair_dialog = PairDialog(self, controls.pairing)
         self.unpair_dialog = UnpairDialog(self, controls.pairing)
+        self.use_dialog = UseDialog(self, controls.pairing)
         self.address_dialog = AddressDialog(self, controls.pairing)
         self.use_server_dialog = UseServerDialog(self, controls.pairing)
         self.remove_server_dialog = RemoveServerDialog(self, controls.pairing)
@@ -85,6 +87,7 @@ class Window(QWidget):
             self.address_dialog,
             self.pair_dialog,
             self.unpair_dialog,
+            self.use_dialog,
             self.use_server_dialog,
             self.remove_server_dialog,
         )

@@ -66,6 +66,15 @@ def test_pairing_closes_once_its_code_is_out_of_sight(user, studio):
     until(lambda: not user.state.sharing.pairing.code)
 
 
+def test_a_borrower_that_offers_itself_is_used_once_the_owner_says_so(user, studio, computer):
+    computer("laptop").run("pair", studio, said(user.this_computer.pairing.code), "--mutual")
+    card = user.card_of("laptop")
+    assert card.computer.offers and not card.computer.lends
+    click(card.use)
+    click(user.window.use_dialog.confirm)
+    until(lambda: card.computer.lends and not card.use.isVisible())
+
+
 def test_limits_hold_at_once_and_the_next_time(user, studio, laptop, tiny_model):
     panel = user.this_computer
     click(panel.limits.fold)

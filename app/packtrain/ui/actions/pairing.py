@@ -25,6 +25,9 @@ class PairActions(Actions):
     def unpair(self, computer: Computer) -> None:
         self._answer(lambda node: node.pairings.unpair(computer.name), lambda _: self.dismiss())
 
+    def use(self, computer: Computer) -> None:
+        self._answer(lambda node: node.pairings.use(computer.name), lambda _: self.dismiss())
+
     def add_address(self, address: str) -> None:
         self._answer(lambda node: node.pairings.add_address(address), self._offer_to_pair)
 

@@ -107,6 +107,16 @@ class UnpairDialog(QuestionDialog):
         super().__init__(parent, actions, lambda: actions.unpair(self.computer))
 
 
+class UseDialog(QuestionDialog):
+    kind = "use"
+    heading = "Use {name}?"
+    explanation = "Your models may then run there, and it sees your conversations with them."
+    verb = busy_verb = "Use"
+
+    def __init__(self, parent: QWidget, actions: PairActions) -> None:
+        super().__init__(parent, actions, lambda: actions.use(self.computer))
+
+
 class AddressDialog(QuestionDialog):
     kind = "address"
     heading = "Add by address"

@@ -17,12 +17,15 @@ class OtherComputer(Frame):
         self.status = Line(kind="small")
         self.pair = Button("Pair", lambda: actions.ask("pair", self.computer), kind="primary")
         self.unpair = Button("Unpair", lambda: actions.ask("unpair", self.computer), kind="quiet")
+        self.use = Button("Use its devices", lambda: actions.ask("use", self.computer))
         self.meters = DeviceMeters()
         self.problem = Paragraph(kind="bad")
         self.note = Paragraph(kind="small")
         title = column(self._name, self.status, spacing=1)
         heading = row(Picture("icons/monitor", "text", 20), title, self.pair, self.unpair, spacing=10, grow=1)
-        self.setLayout(column(heading, self.meters, self.problem, self.note, spacing=12, margins=(14, 14)))
+        self.setLayout(
+            column(heading, self.meters, self.problem, self.note, self.use, spacing=12, margins=(14, 14))
+        )
 
     def show_computer(self, computer: Computer, state: State) -> None:
         self.computer = computer
@@ -30,7 +33,8 @@ class OtherComputer(Frame):
         self._name.setText(computer.name)
         self.status.setText(_status(computer))
         self.pair.setVisible(computer.can_pair)
-        self.unpair.setVisible(computer.lends or computer.borrows)
+        self.unpair.setVisible(computer.lends or computer.borrows or bool(computer.lends_for))
+        self.use.setVisible(computer.offers)
         self.meters.show_devices(computer.devices, state)
         # Being paused or switched off is no fault.
         is_fault = not computer.paused and not _is_offline(computer)
@@ -46,6 +50,12 @@ def _note(computer: Computer) -> str:
     notes = [computer.problem] if _is_offline(computer) else []
     if computer.introduced_by:
         notes.append(f"Introduced by {' and '.join(computer.introduced_by)}.")
+    if computer.lends_for:
+        notes.append(
+            f"It is used only for the models of {' and '.join(computer.lends_for)}, never for yours."
+        )
+    if computer.offers:
+        notes.append("It offers its devices in return.")
     if computer.lends and computer.borrows:
         notes.append("It may also use this computer.")
     return " ".join(notes)
@@ -63,4 +73,6 @@ def _status(computer: Computer) -> str:
         return "Unavailable" if computer.problem else "Connecting…"
     if computer.borrows:
         return "May use this computer"
+    if computer.lends_for:
+        return "Introduced"
     return str(computer.addresses[0]) if computer.addresses else "Not paired"
