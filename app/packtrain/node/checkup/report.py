@@ -1,6 +1,7 @@
 """The full check's report: plain text that is safe to send to anybody."""
 
 import datetime
+import os
 import platform
 import re
 import sys
@@ -40,8 +41,11 @@ def report_text(outcomes: Sequence[Outcome], is_finished: bool) -> str:
 
 
 def save_report(path: Path, text: str) -> None:
+    """It is cut to length after the write, not before, so that a kill in between cannot leave it empty."""
     try:
-        path.write_text(text, encoding="utf-8")
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.write(text.encode())
+            file.truncate()
     except OSError as error:
         raise PacktrainError(
             f"Cannot write the report to {path} ({error.strerror}); choose another place."

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -190,7 +191,9 @@ class Steps:
                 if any(name.startswith(f"{LENDER}/") for name, _ in placement.split):
                     home = self._folder / f"{LENDER}-{self._taken}"
                     await stack.enter_async_context(lender_of(device, self._node, measured, home))
-                model = await try_model(self._node, path, placement, device, reference, notes.add)
+                model = await try_model(
+                    self._node, path, placement, device, reference, partial(self._note, notes)
+                )
                 notes.details += _describe_load(model)
         with contextlib.suppress(OSError):  # Windows keeps a file that a hung process has mapped
             path.unlink()
@@ -218,6 +221,10 @@ class Steps:
         if notes.lines or notes.error:
             lines, details = tuple(notes.lines), tuple(notes.details)
             self._send(Outcome(subject, notes.is_fine, lines, notes.error, notes.figures, details))
+
+    def _note(self, notes: Notes, comparison: Comparison) -> None:
+        notes.add(comparison)
+        self._advance(0.5)
 
     def _advance(self, fraction: float) -> None:
         """Within the step that is being taken, whose deadline starts again."""
