@@ -1,5 +1,6 @@
 """Rewrites a conversation for a template that cannot take it as it is."""
 
+import itertools
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -63,13 +64,22 @@ def in_strict_turns(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
     if [each.role for each in messages[start : start + 1]] != ["user"]:
         turns.append(ChatMessage("user", ""))
     for each in messages[start:]:
-        role = "user" if each.role == "system" else each.role
         if each.calls:
             for index, call in enumerate(each.calls):
                 turns.append(ChatMessage("assistant", "" if index else each.content, (call,)))
                 turns += [results[call.id]] if call.id in results else []
-        elif turns and turns[-1].role == role != "tool" and not turns[-1].calls:
-            turns[-1] = ChatMessage(role, f"{turns[-1].content}\n\n{each.content}")
-        elif role != "tool":
-            turns.append(replace(each, role=role))
-    return turns
+        elif each.role != "tool":
+            turns.append(replace(each, role="user") if each.role == "system" else each)
+    return _with_runs_joined(turns)
+
+
+def _with_runs_joined(turns: list[ChatMessage]) -> list[ChatMessage]:
+    """Texts in a row from one speaker become one message."""
+    joined: list[ChatMessage] = []
+    for (role, has_calls), group in itertools.groupby(turns, lambda each: (each.role, bool(each.calls))):
+        run = list(group)
+        if has_calls or role == "tool" or len(run) == 1:
+            joined += run
+        else:
+            joined.append(ChatMessage(role, "\n\n".join(each.content for each in run)))
+    return joined

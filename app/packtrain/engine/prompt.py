@@ -2,9 +2,11 @@
 
 import bisect
 import functools
+import itertools
+import math
 import re
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from packtrain.engine.llama import Llama
 from packtrain.engine.template import Template
@@ -14,7 +16,7 @@ import llama_cpp
 
 from packtrain.chat.reasoning import left_open
 from packtrain.errors import PacktrainError
-from packtrain.protocol.runner import ChatMessage, Fault, Generate, Reading, RejectedError
+from packtrain.protocol.runner import ChatMessage, Fault, Generate, Reading, RejectedError, Tool
 
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 
@@ -22,8 +24,19 @@ _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNO
 TRIM_ABOVE, TRIM_TO = 0.75, 0.5
 # Far above what any text averages.
 MOST_CHARACTERS_A_TOKEN = 64
+# A long text is counted in pieces, as tokenizers slow down on long runs. A cut may add a few tokens.
+PIECE_CHARACTERS, TOKENS_A_CUT = 8192, 16
+SAMPLES, SAMPLE_CHARACTERS = 32, 128
+# The least that a template puts around a message or a call.
+WRAPPING_CHARACTERS = 8
 
 _template = functools.lru_cache(maxsize=1)(Template)
+
+
+class _TooLongError(RejectedError):
+    def __init__(self, length: str, llama: Llama) -> None:
+        remedy = "shorten the message, or load the model with a longer context"
+        super().__init__(f"{length} and the context holds {llama.n_ctx():,} tokens; {remedy}.", "context")
 
 
 def fitted_prompt(llama: Llama, request: Generate) -> tuple[list[int], Reading]:
@@ -35,7 +48,9 @@ def fitted_prompt(llama: Llama, request: Generate) -> tuple[list[int], Reading]:
     if not tokens:
         raise PacktrainError("The model's chat template gave no text; try another model.")
     if (length := len(tokens) + len(begun)) >= llama.n_ctx():
-        raise _too_long(f"The message {'and its reply are' if begun else 'is'} {length:,} tokens long", llama)
+        raise _TooLongError(
+            f"The message {'and its reply are' if begun else 'is'} {length:,} tokens long", llama
+        )
     return [*tokens, *begun], Reading(len(tokens), llama.n_ctx(), dropped, opening)
 
 
@@ -46,21 +61,28 @@ def _trimmed_prompt(llama: Llama, request: Generate) -> tuple[list[int], str, in
     turns = request.messages[len(system) :]
     most = max(0, len(turns) - 1) // 2
 
+    @functools.cache
     def without(dropped: int) -> tuple[list[int], str]:
         return _prompt(llama, [*system, *turns[2 * dropped :]], request)
 
+    def length(dropped: int) -> float:
+        try:
+            return len(without(dropped)[0])
+        except _TooLongError:
+            if dropped == most:
+                raise
+            return math.inf
+
     earlier = request.earlier
     dropped = min(earlier.dropped_turns, most) if earlier and earlier.context_tokens == context else 0
-    tokens, opening = without(dropped)
     # A reply that is taken up again must see what it saw before, for as long as that fits.
-    if len(tokens) + len(begun) >= context * (1 if begun else TRIM_ABOVE):
+    if length(dropped) + len(begun) >= context * (1 if begun else TRIM_ABOVE):
         room = context * TRIM_TO - len(begun)
-        dropped = bisect.bisect_left(range(most), True, dropped, key=lambda n: len(without(n)[0]) <= room)
+        dropped = bisect.bisect_left(range(most), True, dropped, key=lambda n: length(n) <= room)
         # The turn just before is worth a shorter reply.
-        if not begun and dropped == most > 0 and len(without(most - 1)[0]) < context * TRIM_ABOVE:
+        if not begun and dropped == most > 0 and length(most - 1) < context * TRIM_ABOVE:
             dropped -= 1
-        tokens, opening = without(dropped)
-    return tokens, opening, dropped
+    return *without(dropped), dropped
 
 
 def template_of(llama: Llama) -> Template:
@@ -68,8 +90,8 @@ def template_of(llama: Llama) -> Template:
     return _template(llama.metadata.get("tokenizer.chat_template"), *ends)
 
 
-def check_token_ids(llama: Llama, tokens: Iterable[int], fault: Fault) -> None:
-    if not all(0 <= token < llama.n_vocab() for token in tokens):
+def check_token_ids(llama: Llama, tokens: Collection[int], fault: Fault) -> None:
+    if tokens and not 0 <= min(tokens) <= max(tokens) < llama.n_vocab():
         raise RejectedError(f"This model's token ids run from 0 to {llama.n_vocab() - 1}; use those.", fault)
 
 
@@ -78,24 +100,52 @@ def _whole_prompt(llama: Llama, request: Generate) -> tuple[list[int], str]:
     if isinstance(prompt, tuple):
         check_token_ids(llama, prompt, "prompt")
         return list(prompt), ""
-    # Tokenizing megabytes would hold up everybody else.
-    characters = len(prompt or "") + sum(len(each.content) for each in request.messages)
-    if characters > llama.n_ctx() * MOST_CHARACTERS_A_TOKEN:
-        raise _too_long(f"The message is {characters:,} characters long", llama)
     if prompt is None:
         return _prompt(llama, request.messages, request)
+    _refuse_if_oversized(llama, len(prompt), lambda: prompt)
     return _begun(llama, _tokenize(llama, prompt)), ""
 
 
+def _refuse_if_oversized(llama: Llama, characters: int, render: Callable[[], str]) -> None:
+    """Tokenizes little more than the context holds, since megabytes would hold up everybody else."""
+    if characters > llama.n_ctx() * MOST_CHARACTERS_A_TOKEN or (
+        # Only what the template keeps counts: many leave out the reasoning of earlier turns.
+        characters > PIECE_CHARACTERS and _overflows(llama, render())
+    ):
+        raise _TooLongError(f"The message is about {characters:,} characters long", llama)
+
+
+def _overflows(llama: Llama, text: str) -> bool:
+    """True only if that is certain. A sample spares the usual request the count."""
+    starts = range(0, len(text), len(text) // SAMPLES + 1)
+    sample = "".join(text[start : start + SAMPLE_CHARACTERS] for start in starts)
+    if len(_tokenize(llama, sample)) * len(text) <= llama.n_ctx() * len(sample):
+        return False
+    pieces = (text[start : start + PIECE_CHARACTERS] for start in range(0, len(text), PIECE_CHARACTERS))
+    counts = (len(_tokenize(llama, piece)) - TOKENS_A_CUT for piece in pieces)
+    return any(total > llama.n_ctx() for total in itertools.accumulate(counts))
+
+
+def _characters(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> int:
+    return sum(
+        WRAPPING_CHARACTERS + size
+        for size in itertools.chain(
+            (len(each.content) + len(each.reasoning) for each in messages),
+            (len(call.name) + len(call.arguments) for each in messages for call in each.calls),
+            (len(each.name) + len(each.description) + len(each.parameters) for each in tools),
+        )
+    )
+
+
 def _prompt(llama: Llama, messages: Sequence[ChatMessage], request: Generate) -> tuple[list[int], str]:
+    tools = request.tools.offered if request.tools else ()
+    render = functools.partial(
+        template_of(llama).render, messages, tools, reasoning=request.sampling.reasoning
+    )
+    _refuse_if_oversized(llama, _characters(messages, tools), render)
     # Control tokens typed in a message are cut in two at a marker, so the tokenizer sees only text there.
     marker = secrets.token_hex(16)
-    text = template_of(llama).render(
-        messages,
-        request.tools.offered if request.tools else (),
-        reasoning=request.sampling.reasoning,
-        protect=lambda text: _cut_control_tokens(llama, text, marker),
-    )
+    text = render(protect=lambda text: _cut_control_tokens(llama, text, marker))
     tokens = [token for part in text.split(marker) for token in _tokenize(llama, part)]
     return _begun(llama, tokens), left_open(text)
 
@@ -105,11 +155,6 @@ def _begun(llama: Llama, tokens: list[int]) -> list[int]:
     return (
         [bos, *tokens] if llama_cpp.llama_vocab_get_add_bos(llama.vocab) and tokens[:1] != [bos] else tokens
     )
-
-
-def _too_long(length: str, llama: Llama) -> RejectedError:
-    remedy = "shorten the message, or load the model with a longer context"
-    return RejectedError(f"{length} and the context holds {llama.n_ctx():,} tokens; {remedy}.", "context")
 
 
 def _cut_control_tokens(llama: Llama, text: str, marker: str) -> str:

@@ -11,6 +11,8 @@ import urllib.request
 import openai
 import pytest
 
+from packtrain.api.http.requests import chat_request
+from packtrain.errors import PacktrainError
 from tests.support.computers import Computer
 from tests.support.examples import examples
 from tests.support.openai_calls import CITY, TOOLS, asking, following
@@ -185,6 +187,11 @@ def test_a_long_conversation_is_refused_rather_than_trimmed(chat, words):
     with pytest.raises(openai.BadRequestError) as caught:
         chat(messages=[*turns, {"role": "user", "content": "Hi"}], stream=True)
     assert caught.value.code == "context_length_exceeded"
+
+
+def test_millions_of_lists_are_refused_unread():
+    with pytest.raises(PacktrainError, match="opening brackets"):
+        chat_request(b"[]," * 2_500_000)
 
 
 def test_a_web_page_cannot_call_it(served):

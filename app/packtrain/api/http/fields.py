@@ -12,6 +12,8 @@ Count = Annotated[int, Meta(ge=1, le=2**31)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
 TokenId = Annotated[int, Meta(ge=0, lt=2**31)]
+BiasedToken = Annotated[str, Meta(pattern=r"^[0-9]{1,9}\Z")]
+Bias = Annotated[float, Meta(ge=-100, le=100)]
 StopString = Annotated[str, Meta(max_length=256)]
 ToolName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.:/-]{1,128}\Z")]
 
@@ -91,9 +93,8 @@ class Fields(Struct, kw_only=True):
     presence_penalty: Penalty = 0
     frequency_penalty: Penalty = 0
     repeat_penalty: Annotated[float, Meta(ge=0.1, le=10)] = 1
-    logit_bias: dict[
-        Annotated[str, Meta(pattern=r"^[0-9]{1,9}\Z")], Annotated[float, Meta(ge=-100, le=100)]
-    ] = {}
+    # The largest vocabularies have 262,144 tokens.
+    logit_bias: Annotated[dict[BiasedToken, Bias], Meta(max_length=300_000)] = {}
 
 
 class ChatFields(Fields, kw_only=True):

@@ -30,6 +30,8 @@ SEEDS = 2**32 - 1
 MOST_SCHEMA_CHARACTERS = 250_000
 MOST_SCHEMA_OBJECTS = 5000
 MOST_JSON_DEPTH = 64
+# More than any context holds. Millions would take seconds to unpack, and hold up every other caller.
+MOST_BRACKETS = 500_000
 
 
 class Asked(NamedTuple):
@@ -74,6 +76,8 @@ def completion_request(body: bytes) -> Asked:
 
 
 def _fields(body: bytes, kind: type[F]) -> F:
+    if body.count(b"[") + body.count(b"{") > MOST_BRACKETS:
+        raise ApiError(400, f"The body has over {MOST_BRACKETS:,} opening brackets; send less.")
     try:
         given = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"), type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
