@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import random
 import socket
+import ssl
 import threading
 
 import psutil
@@ -154,3 +155,46 @@ async def test_paired_computers_have_limits_too(gate, identity, guest, owner, cl
 def test_a_taken_port_is_explained():
     with socket.create_server((LOOPBACK, 0)) as taken, pytest.raises(PacktrainError, match="choose another"):
         door.listen([LOOPBACK], taken.getsockname()[1])
+
+
+async def test_a_borrower_that_asks_and_never_reads_is_cut_off(gate, identity, monkeypatch):
+    async def answer_at_length(self, channel, certificate):
+        channel.send(Welcome("desk"))
+        try:
+            while await channel.receive(Ping):
+                channel.send(Welcome("x" * 1_000_000))
+                unsent.append(channel.writer.transport.get_write_buffer_size())
+        finally:
+            ended.set()
+
+    unsent, ended = [], asyncio.Event()
+    monkeypatch.setattr(Pings, "serve_control", answer_at_length)
+    with contextlib.closing((await connect(identity, gate)).channel) as channel:
+        channel.send(*[Ping()] * 60)
+        await asyncio.wait_for(ended.wait(), PATIENT_S)
+    assert max(unsent) < 2 * door.MOST_UNREAD_BYTES
+
+
+def test_a_handshake_that_outlasts_the_door_ends_quietly(owner, monkeypatch):
+    began, is_over, failures, threads = threading.Event(), threading.Event(), [], []
+
+    def shake_late(secure):
+        threads.append(threading.current_thread())
+        began.set()
+        is_over.wait(PATIENT_S)
+        raise ConnectionResetError
+
+    async def open_and_close():
+        background, listeners = Background(), door.listen([LOOPBACK], 0)
+        door.Door(owner, Pings(owner), background).open(listeners)
+        with socket.create_connection(listeners[0].getsockname()) as caller:
+            caller.sendall(Service.BULK)
+            await eventually(began.is_set)
+            await background.close()
+
+    monkeypatch.setattr(ssl.SSLSocket, "do_handshake", shake_late)
+    monkeypatch.setattr(threading, "excepthook", failures.append)
+    asyncio.run(open_and_close())
+    is_over.set()
+    threads[0].join()
+    assert not failures

@@ -14,13 +14,15 @@ from packtrain.network.links import peer_certificate
 from packtrain.network.ports import PortError, open_port
 from packtrain.processes.channel import Channel, SocketChannel
 from packtrain.processes.tasks import Background, start_thread
-from packtrain.protocol.framing import MAX_FRAME, MAX_STRANGER_FRAME, Failure
+from packtrain.protocol.framing import MAX_FRAME, MAX_STRANGER_FRAME, Failure, Message
 from packtrain.protocol.gate import BANNER, DEFAULT_PORT, PROTOCOL_VERSION, Service
 from packtrain.sharing.crowd import Crowd, CrowdedError
+from packtrain.units import MB
 
 log = logging.getLogger(__name__)
 
 HANDSHAKE_DEADLINE_S = 5.0
+MOST_UNREAD_BYTES = 8 * MB
 
 
 class Services(Protocol):
@@ -28,6 +30,16 @@ class Services(Protocol):
     async def serve_pairing(self, channel: Channel) -> None: ...
     async def serve_control(self, channel: Channel, certificate: bytes) -> None: ...
     def serve_bulk(self, link: SocketChannel, certificate: bytes) -> None: ...
+
+
+class _CallerChannel(Channel):
+    """Cuts off a caller who has stopped reading, whose messages would otherwise pile up here."""
+
+    def send(self, *messages: Message) -> None:
+        transport = self.writer.transport
+        if not transport.is_closing() and transport.get_write_buffer_size() > MOST_UNREAD_BYTES:
+            transport.abort()
+        super().send(*messages)
 
 
 def listen(hosts: list[str], port: int | None) -> list[socket.socket]:
@@ -116,7 +128,7 @@ class Door:
             ssl_shutdown_timeout=HANDSHAKE_DEADLINE_S,
         )
         writer = asyncio.StreamWriter(transport, protocol, reader, self._loop)
-        return Channel(reader, writer, MAX_FRAME if trusted else MAX_STRANGER_FRAME)
+        return _CallerChannel(reader, writer, MAX_FRAME if trusted else MAX_STRANGER_FRAME)
 
     async def _start_bulk(self, connection: socket.socket) -> None:
         """Gives the connection a thread, which relays sooner than the event loop would. Waits for TLS."""
@@ -130,7 +142,8 @@ class Door:
                 try:
                     secure.do_handshake()
                 finally:
-                    self._loop.call_soon_threadsafe(secured.set)
+                    with contextlib.suppress(RuntimeError):  # the loop has ended
+                        self._loop.call_soon_threadsafe(secured.set)
                 self._serve_bulk(link, secure)
 
         start_thread(serve)
