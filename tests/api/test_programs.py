@@ -140,9 +140,15 @@ def test_a_loaded_model_checks_requests_and_stops_a_dropped_reply(tmp_path):
         dropped = model.chat("Hi", **never_ending)
         assert next(dropped)
         dropped.close()
+        with contextlib.suppress(ZeroDivisionError):
+            for _ in model.chat("Hi", stream=True, **never_ending):
+                raise ZeroDivisionError
+        unread = model.chat("Hi", max_tokens=50, **never_ending)
+        assert next(unread)
         reply = model.chat("Hi", max_tokens=5, **never_ending)
         assert "".join(reply) == reply.text == str(reply)
         assert (reply.finish_reason, reply.usage["completion_tokens"]) == ("length", 5)
+        assert unread.usage["completion_tokens"] == 50
         assert dropped.usage["total_tokens"] < 60000
 
         arguments = {"type": "object", "properties": {"side": {"enum": ["left"]}}, "required": ["side"]}

@@ -27,6 +27,7 @@ from llama_cpp._internals import LlamaContext
 from packtrain.errors import PacktrainError
 from packtrain.models.files import parts_of
 from packtrain.planning.plan import Memory
+from packtrain.processes.forks import ForkedError, after_fork
 from packtrain.storage.file_state import FileWatch
 
 if TYPE_CHECKING:
@@ -51,6 +52,17 @@ def _leave_open() -> None:
     """Freeing one waits on threads that Python is about to stop. A server frees all when its link ends."""
     for llama in _with_servers:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(llama))
+
+
+def _disown() -> None:
+    """A forked child shares the engine's sockets, and would free or overwrite its parent's buffers."""
+    _leave_open()
+    for llama in _with_servers:
+        llama._is_inherited = True
+    _with_servers.clear()
+
+
+after_fork(_disown)
 
 
 # The logits stay in one place, and a new view for every token would cost more than reading them.
@@ -80,6 +92,7 @@ class Llama(llama_cpp.Llama):
 
     _spread: "Spread | None" = None
     _files: FileWatch | None = None
+    _is_inherited = False
 
     def __init__(
         self,
@@ -126,7 +139,7 @@ class Llama(llama_cpp.Llama):
 
     def close(self) -> None:
         """Frees the model, here and on its servers."""
-        if self._spread and sys.is_finalizing():
+        if self._is_inherited or (self._spread and sys.is_finalizing()):
             return
         spread, self._spread = self._spread, None
         _with_servers.discard(self)
@@ -178,6 +191,8 @@ class Llama(llama_cpp.Llama):
     # Every computation begins here, so a lost server or an overwritten file costs only an exception.
     @property
     def _ctx(self) -> LlamaContext:
+        if self._is_inherited:
+            raise ForkedError
         if self._spread and (loss := self._spread.loss):
             raise loss.with_traceback(None)
         if self._files:

@@ -17,6 +17,7 @@ from packtrain.network.loopback import EnginePort
 from packtrain.network.plain import PlainLink
 from packtrain.network.plain_end import PlainEnd
 from packtrain.processes.channel import read_exactly
+from packtrain.processes.forks import after_fork
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
 from packtrain.protocol.rpc import Command
@@ -103,6 +104,7 @@ class HeldServer:
 _held: list[HeldServer] = []
 # A model that is collected as garbage may let go at any moment.
 _turn = threading.RLock()
+after_fork(_held.clear)
 
 
 @contextlib.contextmanager

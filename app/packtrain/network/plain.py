@@ -19,6 +19,7 @@ from packtrain.planning.names import is_server
 from packtrain.planning.plan import Placement
 from packtrain.planning.values import Device
 from packtrain.planning.wishes import nodes_named_in
+from packtrain.processes.forks import keep_from_forks
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
 from packtrain.protocol.rpc import Command
@@ -140,6 +141,7 @@ class PlainLink:
 
     def _connect(self) -> None:
         self.socket = socket.socket()
+        keep_from_forks(self, self.socket)
         try:
             self.socket.settimeout(self._deadline_s)
             self.socket.connect(self.address)

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from typing_extensions import TypeForm
 
+from packtrain.processes.forks import keep_from_forks
 from packtrain.protocol.framing import LENGTH, MAX_FRAME, M, Message, body_length, decode, encode
 
 
@@ -32,6 +33,7 @@ class Channel:
         self._reader = reader
         self.writer = writer
         self._limit = limit
+        keep_from_forks(self, writer.get_extra_info("socket") or writer.get_extra_info("pipe"))
 
     def send(self, *messages: Message) -> None:
         if not self.writer.is_closing():
@@ -70,6 +72,7 @@ class SocketChannel(BlockingChannel):
         self._file = connection.makefile("rb")
         super().__init__(self._file, connection.sendall)
         self.socket = connection
+        keep_from_forks(self, connection)
 
     def interrupt(self) -> None:
         """Wakes the thread that uses it, from any other."""

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
 
+from packtrain.processes.forks import ForkedError
 from packtrain.processes.tasks import start_thread
 
 T = TypeVar("T")
@@ -17,13 +19,22 @@ class LoopThread:
 
     def __init__(self) -> None:
         self.is_closed = False
+        self._pid = os.getpid()
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
         self._resources = contextlib.AsyncExitStack()
         self._thread = start_thread(self._run)
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this is a forked child's copy, which has no thread."""
+        return os.getpid() != self._pid
+
     def call(self, work: Coroutine[Any, Any, T]) -> T:
         """Ctrl-C cancels the work."""
+        if self.is_inherited:
+            work.close()
+            raise ForkedError
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
