@@ -41,8 +41,8 @@ if sys.platform == "win32" and "CUDA_PATH" in os.environ:
     for _folder in Path(os.environ["CUDA_PATH"]).glob("bin/**/"):
         os.add_dll_directory(str(_folder))
 
-# The engine's threads meet hundreds of times a token. By default each spins for milliseconds, and so spends its
-# whole turn waiting for one that another program has displaced. This is about a third of a millisecond.
+# The engine's threads meet hundreds of times a token. By default each spins for milliseconds, and so spends
+# its turn waiting for one that another program has displaced. This is about a third of a millisecond.
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
 
