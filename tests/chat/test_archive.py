@@ -47,9 +47,6 @@ def test_a_chat_comes_back_whole_with_its_versions_and_draft(archive):
     archive.save(chat, before)
     archive.save_draft(chat.id, Draft("D"))
     assert archive.open(chat.id) == (chat, Draft("D"))
-    archive.save_draft(chat.id, Draft("D", editing=Editing(0, "E")))
-    archive.clear_message(chat.id)
-    assert archive.open(chat.id) == (chat, Draft(editing=Editing(0, "E")))
 
 
 def structs_in(kind, seen):

@@ -2,6 +2,7 @@ import contextlib
 import random
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -130,3 +131,18 @@ def test_a_load_does_not_wait_for_a_move(store, home):
         assert store.room(None) == 0
         with store.replica(model("A")[0], "A") as replica:
             assert replica is None
+
+
+def test_a_move_that_cannot_be_recorded_is_undone(store, home, tmp_path):
+    with using(store, "mule"):
+        pass
+    with contextlib.closing(Database(home.database)) as database:
+        database.query("CREATE TRIGGER refusal BEFORE INSERT ON settings BEGIN SELECT RAISE(FAIL, 'no'); END")
+    with pytest.raises(PacktrainError):
+        store.move(tmp_path / "elsewhere")
+    assert [(each.name, each.bytes) for each in store.contents().models] == [("mule", 3 * CHUNK)]
+
+
+def test_asking_for_room_at_once_is_not_taken_for_a_move(store):
+    with ThreadPoolExecutor(4) as threads:
+        assert set(threads.map(lambda _: store.room(None), range(200))) == {8 * CHUNK}

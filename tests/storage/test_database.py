@@ -66,3 +66,12 @@ def test_peers_get_unique_names_and_keep_their_rights(home):
             True,
             (("10.0.0.1", 1),),
         )
+
+
+def test_a_computer_that_was_just_unpaired_introduces_nobody(home):
+    with opened(home) as gate, opened(home) as command:
+        laptop = Peers(gate).add(Contact("laptop", b"one", ()), lends=False, borrows=True)
+        Peers(command).remove(laptop.certificate)
+        with pytest.raises(PacktrainError, match="pairing has ended"):
+            Peers(gate).add(Contact("attic", b"two", ()), lends=False, borrows=True, introducer=b"one")
+        assert Peers(gate).all() == []

@@ -68,10 +68,9 @@ class Archive:
             if not self._database.query("SELECT 1 FROM exchanges WHERE chat = ? LIMIT 1", chat):
                 self._suggest_title(chat, draft)
 
-    def clear_message(self, chat: str) -> None:
-        """The draft's message has been sent. An edit of an earlier one has not."""
-        for (draft,) in self._database.query("SELECT draft FROM chats WHERE id = ?", chat):
-            self.save_draft(chat, Draft(editing=_decoded(draft, Draft).editing))
+    def draft(self, chat: str) -> Draft:
+        rows = self._database.query("SELECT draft FROM chats WHERE id = ?", chat)
+        return _decoded(rows[0][0], Draft) if rows else Draft()
 
     def open(self, chat: str) -> tuple[Conversation, Draft]:
         """One that was never saved is empty."""

@@ -25,6 +25,9 @@ class Run:
         home.start_logging()
         self.output = output
         self.node = Node(home, self._emit)
+        if warning := home.full_disk_warning():
+            output.event("disk_full", message=warning)
+            output.note(warning)
         self.node.recovery.patience_s = PATIENCE_S
         self.on_event: Emit = lambda event: None
         task = asyncio.current_task()

@@ -1,20 +1,19 @@
 """Which architectures the engine knows. It exports no list, so it is shown an empty model."""
 
 import logging
-import tempfile
-from pathlib import Path
 
 import gguf
 
 from packtrain.engine.llama import Llama
 from packtrain.engine.log import engine_errors_explained
 from packtrain.errors import PacktrainError
+from packtrain.storage.disk import scratch_folder
 
 
 def is_known(architecture: str) -> bool:
     logging.disable(logging.WARNING)  # the load is meant to fail
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        path = Path(folder, "empty.gguf")
+    with scratch_folder() as folder:
+        path = folder / "empty.gguf"
         writer = gguf.GGUFWriter(path, architecture)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -20,6 +19,7 @@ from packtrain.planning.values import Device, DeviceProfile, EncodingCost, Tunin
 from packtrain.processes.machine import cpu_seconds_of_others
 from packtrain.protocol.content import CHUNK, chunk_hash
 from packtrain.protocol.engine import Measured
+from packtrain.storage.disk import scratch_folder
 from packtrain.units import GB
 
 T = TypeVar("T")
@@ -69,9 +69,9 @@ def measure(device: Device, max_threads: int, on_progress: Callable[[float], obj
     started, used_before = time.perf_counter(), cpu_seconds_of_others()
     with (
         engine_errors_explained(f"{device.name} could not be measured"),
-        tempfile.TemporaryDirectory() as folder,
+        scratch_folder() as folder,
     ):
-        profile = _Bench(device, max_threads, Path(folder), on_progress).profile()
+        profile = _Bench(device, max_threads, folder, on_progress).profile()
     busy_cores = (cpu_seconds_of_others() - used_before) / (time.perf_counter() - started)
     return Measured(profile, was_disturbed=busy_cores > BUSY_SHARE * (os.cpu_count() or 1))
 

@@ -1,7 +1,6 @@
 """Checks that a device computes what it should. A bad driver gives gibberish, not an error."""
 
 import contextlib
-import tempfile
 from pathlib import Path
 
 import gguf
@@ -22,6 +21,7 @@ from packtrain.engine.synthetic import (
 )
 from packtrain.errors import PacktrainError
 from packtrain.planning.values import CPU
+from packtrain.storage.disk import scratch_folder
 
 Floats = npt.NDArray[np.float32]
 
@@ -35,8 +35,8 @@ _ENCODING = gguf.GGMLQuantizationType.Q8_0
 
 def check(name: str, remote_handle: int | None = None) -> None:
     """A prompt and a single token take different kernels, so both are compared with numpy's own result."""
-    with tempfile.TemporaryDirectory() as folder, engine_errors_explained(f"{name} could not be checked"):
-        path = Path(folder, "model.gguf")
+    with scratch_folder() as folder, engine_errors_explained(f"{name} could not be checked"):
+        path = folder / "model.gguf"
         expected = reference_logits(write_random_model(path))
         devices = [] if name == CPU else [remote_handle or local_handle(name)]
         llama = Llama(

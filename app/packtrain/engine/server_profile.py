@@ -4,7 +4,6 @@ Each figure is the difference between two trials with the same traffic, so the n
 """
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -38,6 +37,7 @@ from packtrain.planning.values import Device, DeviceProfile, EncodingCost
 from packtrain.processes.channel import read_exactly
 from packtrain.protocol import rpc
 from packtrain.protocol.rpc import Command
+from packtrain.storage.disk import scratch_folder
 from packtrain.units import GB, KB
 
 # With MEDIUM, a prompt's token takes a GPU less than this.
@@ -82,9 +82,9 @@ def measure_server(device: Device, fail: Callable[[PacktrainError], object]) -> 
     check(device.id, handle)
     with (
         engine_errors_explained(f"{device.id} could not be measured"),
-        tempfile.TemporaryDirectory() as folder,
+        scratch_folder() as folder,
     ):
-        return _Bench(handle, Path(folder, "model.gguf")).profile(device)
+        return _Bench(handle, folder / "model.gguf").profile(device)
 
 
 class _Bench:

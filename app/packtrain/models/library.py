@@ -28,7 +28,7 @@ from packtrain.storage.database import Database
 from packtrain.storage.file_state import Stamp, file_id, stamp_of
 from packtrain.storage.home import Home
 from packtrain.storage.remembered import Remembered
-from packtrain.storage.settings import change_settings, read_settings
+from packtrain.storage.settings import add_to_setting, read_settings, remove_from_setting
 
 # The sources that are not another app.
 OWN, ADDED = "Packtrain", "Added"
@@ -98,21 +98,22 @@ class Library:
             check_is_gguf(path)
             if not summarise_file(parts_of(path)[0]).is_chat_model:
                 raise PacktrainError(f"{path.name} is not a chat model; choose a GGUF of a language model.")
-        paths = read_settings(self._database).library_paths
-        change_settings(self._database, library_paths=tuple(dict.fromkeys((*paths, str(path)))))
+        add_to_setting(self._database, "library_paths", str(path))
 
     def remove(self, path: Path) -> None:
         """Takes it off the list. No file is deleted."""
-        paths = read_settings(self._database).library_paths
+        paths = remove_from_setting(self._database, "library_paths", str(path))
         if str(path) not in paths:
             remedy = f"choose from {', '.join(paths)}" if paths else "nothing has been added"
             raise PacktrainError(f"{path} was not added to the library; {remedy}.")
-        change_settings(self._database, library_paths=tuple(each for each in paths if each != str(path)))
 
     def note_recent(self, path: Path) -> None:
         """Unlike `add`, it puts nothing in `entries`, which paired computers and programs see."""
-        known = self._remembered.get("recent files", tuple[str, ...]) or ()
-        self._remembered.put("recent files", tuple(dict.fromkeys((str(path), *known)))[:MOST_RECENT_FILES])
+        self._remembered.update(
+            "recent files",
+            tuple[str, ...],
+            lambda known: tuple(dict.fromkeys((str(path), *(known or ()))))[:MOST_RECENT_FILES],
+        )
 
     def recent_files(self) -> dict[Path, int]:
         """Those that are still there, the latest first, with their models' sizes."""
@@ -144,9 +145,8 @@ class Library:
             except OSError as error:
                 raise PacktrainError(f"Cannot delete {name} ({error.strerror}); eject it first.") from error
         elif entry.removal == "forget":
-            added = read_settings(self._database).library_paths
-            for part in (each for each in entry.paths if str(each) in added):
-                self.remove(part)
+            for part in entry.paths:
+                remove_from_setting(self._database, "library_paths", str(part))
         else:
             raise PacktrainError(
                 f"Packtrain did not download {entry.name}, so it will not delete it; "

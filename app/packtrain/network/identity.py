@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from packtrain.errors import PacktrainError
+from packtrain.storage.disk import full_disk_explained
 
 _CERTIFICATE_START = "-----BEGIN CERTIFICATE-----"
 
@@ -27,7 +28,8 @@ class Identity:
     @classmethod
     def open(cls, path: Path) -> "Identity":
         if not path.exists():
-            _create(path)
+            with full_disk_explained(path.parent):
+                _create(path)
         try:
             pem = path.read_text(encoding="ascii")
             identity = cls(path, ssl.PEM_cert_to_DER_cert(pem[pem.index(_CERTIFICATE_START) :]))

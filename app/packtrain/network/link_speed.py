@@ -44,10 +44,12 @@ class LinkSpeeds:
             return measured
 
     def refine(self, contact: Contact | Address, transfer: Transfer) -> None:
-        known = self._remembered.get(_key(contact), LinkProfile)
-        if known and transfer.seconds >= TELLING_TRANSFER_S and transfer.bytes >= LAST_BURST:
-            rate = (known.bytes_per_s + transfer.bytes / transfer.seconds) / 2
-            self._remembered.put(_key(contact), replace(known, bytes_per_s=rate))
+        def averaged(known: LinkProfile | None) -> LinkProfile | None:
+            seen = transfer.bytes / transfer.seconds
+            return known and replace(known, bytes_per_s=(known.bytes_per_s + seen) / 2)
+
+        if transfer.seconds >= TELLING_TRANSFER_S and transfer.bytes >= LAST_BURST:
+            self._remembered.update(_key(contact), LinkProfile, averaged)
 
     def _measure(self, contact: Contact | Address, known: LinkProfile | None) -> LinkProfile:
         with self._bursts(contact) if isinstance(contact, Contact) else server_bursts(contact) as time_burst:

@@ -84,13 +84,14 @@ class Experience:
                 suited.weight_bytes_per_s / device.profile.weight_bytes_per_s,
                 suited.prompt_parameters_per_s / device.profile.prompt_parameters_per_s,
             )
-            factors = list(self._correction(identity, replace(device, profile=measured)))
+            shown = {}
             for kind, seconds in enumerate(seen):
                 if seconds:
                     surprise = min(max(seconds / parts.total[kind], 1 / MAX_SURPRISE), MAX_SURPRISE)
-                    shown = planned[kind] * surprise ** (parts.devices[device.id][kind] / parts.total[kind])
-                    factors[kind] = (factors[kind] * shown) ** 0.5
-            self._remembered.put(_key(identity, device), (time.time(), measured, factors))
+                    shown[kind] = planned[kind] * surprise ** (
+                        parts.devices[device.id][kind] / parts.total[kind]
+                    )
+            self._correct(identity, replace(device, profile=measured), shown)
 
     def remember_choice(self, header: ModelHeader, placement: Placement) -> None:
         self._remembered.put(_choice_key(header), self.by_identity(placement))
@@ -110,12 +111,24 @@ class Experience:
         return LOCAL if same_name(name, LOCAL) else next(found, name)
 
     def _correction(self, identity: str, device: Device) -> Pace:
-        known = self._remembered.get(_key(identity, device), _Correction)
-        return (
-            known[2]
-            if known and time.time() - known[0] < KEPT_S and known[1] == device.profile
-            else Pace(1, 1)
-        )
+        return _factors(self._remembered.get(_key(identity, device), _Correction), device)
+
+    def _correct(self, identity: str, device: Device, shown: dict[int, float]) -> None:
+        """Moves each factor half-way to the one that a run has shown, by its place in Pace."""
+
+        def corrected(known: _Correction | None) -> _Correction:
+            factors = [
+                (each * shown.get(kind, each)) ** 0.5 for kind, each in enumerate(_factors(known, device))
+            ]
+            return time.time(), device.profile, Pace(*factors)
+
+        self._remembered.update(_key(identity, device), _Correction, corrected)
+
+
+def _factors(known: _Correction | None, device: Device) -> Pace:
+    return (
+        known[2] if known and time.time() - known[0] < KEPT_S and known[1] == device.profile else Pace(1, 1)
+    )
 
 
 def _slowed(profile: DeviceProfile, factor: Pace) -> DeviceProfile:

@@ -1,12 +1,14 @@
 """Saves the open chat as it changes, and lists, finds and opens the others."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from packtrain.chat.archive import Archive, ChatEntry
+from packtrain.chat.autosave import Autosave
 from packtrain.chat.conversation import Conversation, Draft
 from packtrain.chat.export import Format, exported
 from packtrain.errors import PacktrainError
@@ -14,11 +16,14 @@ from packtrain.node.chatting import Chatting
 from packtrain.node.events import ChatOpened, ChatsListed, Emit, StorageProblem
 from packtrain.processes.tasks import Background
 from packtrain.storage.database import Database
+from packtrain.storage.disk import DiskFullError
 from packtrain.storage.remembered import Remembered
 
 T = TypeVar("T")
 
 PAGE = 100
+# How soon a save that failed is tried again.
+RETRY_S = 3.0
 _LAST_OPEN = "open chat"
 
 
@@ -26,7 +31,6 @@ class History:
     """Nothing is saved until `start`, so commands leave no chats behind."""
 
     def __init__(self, database: Database, chat: Chatting, emit: Emit) -> None:
-        self._database = database
         self._archive = Archive(database)
         self._remembered = Remembered(database)
         self._chat = chat
@@ -34,27 +38,31 @@ class History:
         # One thread keeps writes in order, and a slow disk away from the stream.
         self._disk = ThreadPoolExecutor(1)
         self._reports = Background()
-        self._saved: Conversation | None = None
+        self._autosave = Autosave(database)
+        self._retrying: asyncio.Task[None] | None = None
         self._search, self._limit = "", PAGE
 
     async def start(self, *, anew: bool) -> None:
         """Opens the chat that was open last, unless the user has begun a new one."""
         self._chat.keep = self._keep
-        await self._on_disk(self._archive.erase_deleted)
+        with contextlib.suppress(DiskFullError):  # they stay hidden, and go at a later start
+            await self._on_disk(self._archive.erase_deleted)
         last = await self._on_disk(lambda: self._remembered.get(_LAST_OPEN, str) or "")
         await self.open("" if anew else last)
 
     async def close(self) -> None:
         await self._reports.close()
+        with contextlib.suppress(PacktrainError):  # it was reported when it first failed
+            await self._on_disk(self._autosave.write)
         await asyncio.to_thread(self._disk.shutdown)
 
     async def open(self, chat: str = "") -> None:
         """With no id, a new one. A reply that is being written stops, and can be continued."""
 
         def read() -> tuple[Conversation, Draft]:
-            self._saved, draft = self._archive.open(chat)
-            self._remembered.put(_LAST_OPEN, self._saved.id)
-            return self._saved, draft
+            conversation, draft = self._autosave.open(chat)
+            self._remembered.put(_LAST_OPEN, conversation.id)
+            return conversation, draft
 
         await self._chat.stop_and_wait()
         try:
@@ -65,7 +73,7 @@ class History:
             await self._list()
 
     async def keep_draft(self, chat: str, draft: Draft) -> None:
-        await self._on_disk(lambda: self._archive.save_draft(chat, draft))
+        await self._report(self._on_disk(lambda: self._autosave.keep_draft(chat, draft)))
 
     async def search(self, words: str) -> None:
         self._search, self._limit = words, PAGE
@@ -92,7 +100,7 @@ class History:
 
     async def export(self, chat: ChatEntry, path: Path, format: Format) -> None:
         def write() -> None:
-            path.write_bytes(exported(chat.title, self._archive.open(chat.id)[0], format))
+            path.write_bytes(exported(chat.title, self._autosave.read(chat.id)[0], format))
 
         try:
             await self._on_disk(write)
@@ -100,17 +108,9 @@ class History:
             raise PacktrainError(f"Cannot write {path} ({error.strerror}); choose another place.") from error
 
     def _keep(self, conversation: Conversation, uses_draft: bool) -> None:
-        def save() -> bool:
-            before = self._saved
-            # Together, so that a message is always either a draft or in its chat.
-            with self._database.transaction():
-                self._archive.save(conversation, before)
-                if uses_draft:
-                    self._archive.clear_message(conversation.id)
-            self._saved = conversation
-            return not before or len(before.exchanges) != len(conversation.exchanges)
-
-        self._reports.start(self._report(self._on_disk(save)))
+        self._reports.start(
+            self._report(self._on_disk(lambda: self._autosave.keep(conversation, uses_draft)))
+        )
 
     async def _report(self, saving: asyncio.Future[bool]) -> None:
         try:
@@ -118,6 +118,16 @@ class History:
                 await self._list()
         except PacktrainError as error:
             self._emit(StorageProblem(f"This chat is not being saved. {error}"))
+            if not self._retrying:
+                self._retrying = self._reports.start(self._retry())
+
+    async def _retry(self) -> None:
+        while True:
+            await asyncio.sleep(RETRY_S)
+            with contextlib.suppress(PacktrainError):
+                await self._on_disk(self._autosave.write)
+                self._retrying = None
+                return await self._list()
 
     async def _list(self) -> None:
         search, limit = self._search, self._limit

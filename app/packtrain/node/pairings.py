@@ -121,7 +121,11 @@ class Pairings:
                 async with asyncio.timeout(FAREWELL_DEADLINE_S):
                     await self._pool.find(lender)
                     await lender.ask(Unpair(), Acknowledged)
-        self._peers.remove(peer.certificate)
+        try:
+            self._peers.remove(peer.certificate)
+        except PacktrainError as error:
+            access = ", and can use this computer until you stop sharing" if peer.borrows else ""
+            raise PacktrainError(f"{peer.name} is still paired{access}. {error}") from error
         self._pool.publish()
         return peer.name
 

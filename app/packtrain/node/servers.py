@@ -13,7 +13,7 @@ from packtrain.node.server import Server
 from packtrain.planning.names import same_name
 from packtrain.storage.database import Database
 from packtrain.storage.remembered import Remembered
-from packtrain.storage.settings import change_settings, read_settings
+from packtrain.storage.settings import add_to_setting, read_settings, remove_from_setting
 
 MAX_HEARD = 64
 
@@ -53,15 +53,15 @@ class Servers:
         await server.greet()
         if server.problem:
             raise server.problem
-        change_settings(self._database, rpc_servers=tuple(dict.fromkeys((*self.added(), server.name))))
+        add_to_setting(self._database, "rpc_servers", server.name)
         return server
 
     def remove(self, address: str) -> str:
-        name, added = str(parse_server(address)), self.added()
+        name = str(parse_server(address))
+        added = remove_from_setting(self._database, "rpc_servers", name)
         if name not in added:
             remedy = f"choose from {', '.join(added)}" if added else "there is nothing to do"
             raise PacktrainError(f"No server at {name} has been added; {remedy}.")
-        change_settings(self._database, rpc_servers=tuple(each for each in added if each != name))
         return name
 
     def note_loss(self, name: str, problem: PacktrainError) -> None:

@@ -61,7 +61,7 @@ class Estate:
     def pause(self, paused: bool) -> None:
         """It holds at once, also if it then cannot be stored for the next start."""
         self.ledger.pause(paused)
-        change_settings(self._database, share_paused=paused)
+        self._database.reserve.spend_on(lambda: change_settings(self._database, share_paused=paused))
 
     async def measure(self) -> None:
         """Brings speeds and the GPUs' free memory up to date."""

@@ -24,6 +24,7 @@ from packtrain.sharing.door import Door, listen
 from packtrain.sharing.estate import Estate
 from packtrain.sharing.owners import Owners
 from packtrain.sharing.pressure import relieve_pressure
+from packtrain.storage.disk import DiskReserve
 from packtrain.storage.home import Home
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ async def share(parent: Parent, options: ShareOptions) -> None:
                 background.start(duty)
             if options.is_announced:
                 background.start(_be_findable(estate, owners, door, port))
-            home.sharing_port.write_text(str(port))
+            DiskReserve(home.root).spend_on(lambda: home.sharing_port.write_text(str(port)))
             parent.send(Acknowledged())
             await owners.stopping.wait()
         finally:

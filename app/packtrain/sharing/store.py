@@ -79,7 +79,7 @@ class Store:
 
     def room(self, content_id: str | None) -> int:
         """The most of that model that could be kept, if all that is not in use made way."""
-        if _is_held(self._moving):
+        if self._is_moving():
             return 0
         with self._alone():
             contents = self.contents()
@@ -89,7 +89,7 @@ class Store:
     @contextlib.contextmanager
     def replica(self, manifest: Manifest, name: str) -> Iterator[Replica | None]:
         """Keeps it from being evicted meanwhile. None if the disk will not have it, or during a move."""
-        if _is_held(self._moving):
+        if self._is_moving():
             yield None
             return
         with self._alone(), self._pins_lock:
@@ -116,7 +116,7 @@ class Store:
 
     def set_limit(self, limit_bytes: int) -> None:
         with self._alone():
-            change_settings(self._database, store_limit_bytes=limit_bytes)
+            self._change_settings(store_limit_bytes=limit_bytes)
             self._evict_until(0)
 
     def empty(self) -> None:
@@ -139,18 +139,27 @@ class Store:
             try:
                 target.mkdir(mode=0o700, parents=True, exist_ok=True)
                 check_keeps_holes(target)
-                _move_replicas(source, target, contents)
+                with _replicas_moved(source, target, contents):
+                    self._change_settings(store_folder=str(parent))
             except OSError as error:
                 raise PacktrainError(
                     f"Cannot move the store to {parent} ({error.strerror or error}); choose another folder."
                 ) from error
-            change_settings(self._database, store_folder=str(parent))
             shutil.rmtree(source, ignore_errors=True)
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
         with self._lock, self._file_lock:
             yield
+
+    def _change_settings(self, **changes: object) -> None:
+        """Shrinking or moving the store is a way out of a full disk, so it must work on one."""
+        self._database.reserve.spend_on(lambda: change_settings(self._database, **changes))
+
+    def _is_moving(self) -> bool:
+        # Looking takes the lock for a moment, which another who looks would take for a move.
+        with FileLock(self._home.root / "store-looking.lock"):
+            return _is_held(self._moving)
 
     def _folder(self) -> Path:
         return Path(read_settings(self._database).store_folder or self._home.root, FOLDER_NAME)
@@ -217,7 +226,9 @@ def _mark_used(folder: Path) -> None:
         os.utime(folder / NAME)
 
 
-def _move_replicas(source: Path, target: Path, contents: StoreContents) -> None:
+@contextlib.contextmanager
+def _replicas_moved(source: Path, target: Path, contents: StoreContents) -> Iterator[None]:
+    """Undone if the block fails."""
     same_drive = source.exists() and source.stat().st_dev == target.stat().st_dev
     if not same_drive and shutil.disk_usage(target).free < contents.bytes:
         raise OSError(f"it needs {format_size(contents.bytes)} free")
@@ -233,6 +244,7 @@ def _move_replicas(source: Path, target: Path, contents: StoreContents) -> None:
                 on_failure.callback(shutil.rmtree, new, ignore_errors=True)
                 for file in old.iterdir():
                     _copy_sparse(file, new / file.name)
+        yield
         on_failure.pop_all()
 
 

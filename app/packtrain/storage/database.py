@@ -10,6 +10,11 @@ from typing import Any
 from filelock import FileLock
 
 from packtrain.errors import PacktrainError
+from packtrain.storage.disk import DiskFullError, DiskReserve, is_full
+
+DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+# SQLite says "full" only of some writes.
+_FAILED_WRITES = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
 # Entry N takes the database from version N to N + 1. Append; never edit an entry that was released.
 MIGRATIONS: Sequence[Sequence[str]] = (
@@ -57,18 +62,12 @@ class Database:
     def __init__(self, path: Path, migrations: Sequence[Sequence[str]] = MIGRATIONS) -> None:
         self._path = path
         self._lock = threading.RLock()
-        if not path.exists():
-            path.touch(mode=0o600)
-        # SQLite does not wait for its turn when two processes both switch a new file to WAL.
-        with self._explained(), FileLock(f"{path}.lock"):
-            self._connection = sqlite3.connect(
-                path, timeout=10, isolation_level=None, check_same_thread=False
-            )
-            try:
-                self._upgrade(migrations)
-            except BaseException:
-                self.close()
-                raise
+        # For the few writes that a full disk must not stop.
+        self.reserve = DiskReserve(path.parent)
+        # Remembered values that the disk had no room for, encoded. An empty one was forgotten.
+        self.unwritten: dict[str, bytes] = {}
+        # Even reading takes room, for SQLite's shared memory.
+        self.reserve.spend_on(lambda: self._open(migrations))
 
     def query(self, statement: str, *parameters: object) -> list[Any]:
         with self._lock, self._explained():
@@ -89,6 +88,21 @@ class Database:
         with self._lock:
             self._connection.close()
 
+    def _open(self, migrations: Sequence[Sequence[str]]) -> None:
+        if not self._path.exists():
+            self._path.touch(mode=0o600)
+        # SQLite does not wait for its turn when two processes both switch a new file to WAL.
+        with self._explained(), FileLock(f"{self._path}.lock"):
+            self._connection = sqlite3.connect(
+                self._path, timeout=10, isolation_level=None, check_same_thread=False
+            )
+            try:
+                self._upgrade(migrations)
+            except BaseException:
+                self.close()
+                raise
+            self.reserve.refill()
+
     def _upgrade(self, migrations: Sequence[Sequence[str]]) -> None:
         [(version,)] = self.query("PRAGMA user_version")
         if version > len(migrations):
@@ -106,6 +120,21 @@ class Database:
         try:
             yield
         except sqlite3.DatabaseError as error:
-            raise PacktrainError(
-                f"Cannot use {self._path} ({error}); check the disk, or move the file away to start afresh."
-            ) from error
+            raise self._problem(error) from error
+
+    def _problem(self, error: sqlite3.DatabaseError) -> PacktrainError:
+        code, folder = primary_code(error), self._path.parent
+        if code == sqlite3.SQLITE_FULL or (code in _FAILED_WRITES and is_full(folder)):
+            return DiskFullError(folder)
+        if code in DAMAGE:
+            remedy = "put back a backup, or open Packtrain's window, which keeps what can still be read"
+        elif code == sqlite3.SQLITE_BUSY:
+            remedy = "try again, or end the other program that is using it"
+        else:
+            remedy = "check that its disk has room and that you may write to it"
+        return PacktrainError(f"Cannot use {self._path} ({error}); {remedy}.")
+
+
+def primary_code(error: sqlite3.DatabaseError) -> int:
+    """Zero for an error of Python's own, such as using a closed connection."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -1,8 +1,10 @@
 """Where Packtrain keeps its state."""
 
+import io
 import logging
 import os
 import shutil
+import sys
 from dataclasses import dataclass
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from packtrain.errors import PacktrainError
+from packtrain.storage.disk import full_disk_explained, is_full
 from packtrain.units import GB, MB
 
 # Neither the store nor a download takes the last of a disk.
@@ -27,8 +30,9 @@ class Home:
             Path(chosen).expanduser().absolute() if chosen else user_data_path("packtrain", appauthor=False)
         )
         try:
-            root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (root / "packtrain.log").touch(mode=0o600)
+            with full_disk_explained(root):
+                root.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (root / "packtrain.log").touch(mode=0o600)
         except OSError as error:
             raise PacktrainError(
                 f"Cannot keep files in {root} ({error.strerror}); set PACKTRAIN_HOME to a folder of yours."
@@ -63,12 +67,30 @@ class Home:
     def log(self) -> Path:
         return self.root / "packtrain.log"
 
+    def full_disk_warning(self) -> str:
+        """Empty while there is room."""
+        if not is_full(self.root):
+            return ""
+        return f"The disk that holds {self.root} is full, so nothing new is saved; free some space on it."
+
     def start_logging(self) -> None:
         """For the window and commands. Children's output reaches the log through them."""
-        file = RotatingFileHandler(self.log, maxBytes=2 * MB, backupCount=1, encoding="utf-8")
+        file = _LogFile(self.log, maxBytes=2 * MB, backupCount=1, encoding="utf-8")
         file.rotator = _move_contents
         logging.basicConfig(handlers=[file], format="%(asctime)s %(process)d %(levelname)s %(message)s")
         logging.getLogger("packtrain").setLevel(logging.INFO)
+
+
+class _LogFile(RotatingFileHandler):
+    """Drops the lines that the disk will not take, where its base would print a traceback for each."""
+
+    def _open(self) -> io.TextIOWrapper:
+        # With no buffer, no line is left over to fail again at exit.
+        return io.TextIOWrapper(io.FileIO(self.baseFilename, "a"), self.encoding, write_through=True)
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
 
 
 def _move_contents(log: str, older: str) -> None:

@@ -1,12 +1,15 @@
 """The nodes that this one is paired with, directly or by introduction."""
 
+import contextlib
 import itertools
 
 import msgspec
 
+from packtrain.errors import PacktrainError
 from packtrain.planning.names import clean_name, same_name
 from packtrain.protocol.gate import Address, Contact
 from packtrain.storage.database import Database
+from packtrain.storage.disk import DiskFullError
 
 _DIRECT = b""
 _COLUMNS = "certificate, introducer, name, addresses, lends, borrows"
@@ -45,6 +48,9 @@ class Peers:
     def add(self, contact: Contact, *, lends: bool, borrows: bool, introducer: bytes = _DIRECT) -> Peer:
         """Adds to what is already allowed. The name is made unique, because device ids are built from it."""
         with self._database.transaction():
+            # Another process may have unpaired it since it asked, and its introductions end with it.
+            if introducer and not self.find(introducer):
+                raise PacktrainError("The pairing has ended; pair again, then introduce the computers.")
             known = self.find(contact.certificate)
             # An introducer does not get to rename a node, or to redirect it.
             name = known.name if known and introducer else contact.name
@@ -55,28 +61,38 @@ class Peers:
                 "DO UPDATE SET lends = lends OR excluded.lends, borrows = borrows OR excluded.borrows",
                 *(contact.certificate, introducer, lends, borrows),
             )
-            self.rename(contact.certificate, name)
-            self.remember_addresses(contact.certificate, addresses or contact.addresses)
+            self._set_name(contact.certificate, name)
+            self._set_addresses(contact.certificate, addresses or contact.addresses)
             peer = self.find(contact.certificate)
         assert peer
         return peer
 
     def rename(self, certificate: bytes, name: str) -> str:
-        """Returns the name that it got."""
+        """Returns the name that it got. On a full disk, that is the one that it had."""
+        try:
+            return self._set_name(certificate, name)
+        except DiskFullError:
+            return known.name if (known := self.find(certificate)) else clean_name(name)
+
+    def remember_addresses(self, certificate: bytes, addresses: tuple[Address, ...]) -> None:
+        """They are only hints, so a full disk is no failure."""
+        with contextlib.suppress(DiskFullError):
+            self._set_addresses(certificate, addresses)
+
+    def remove(self, certificate: bytes) -> None:
+        """Its introductions end with it. On a full disk, it takes room from the reserve."""
+        statement = "DELETE FROM peers WHERE certificate = ? OR introducer = ?"
+        self._database.reserve.spend_on(lambda: self._database.query(statement, certificate, certificate))
+
+    def _set_name(self, certificate: bytes, name: str) -> str:
         with self._database.transaction():
             unique = self._unused_name(Contact(name, certificate, ()))
             self._database.query("UPDATE peers SET name = ? WHERE certificate = ?", unique, certificate)
         return unique
 
-    def remember_addresses(self, certificate: bytes, addresses: tuple[Address, ...]) -> None:
+    def _set_addresses(self, certificate: bytes, addresses: tuple[Address, ...]) -> None:
         json = msgspec.json.encode(addresses).decode()
         self._database.query("UPDATE peers SET addresses = ? WHERE certificate = ?", json, certificate)
-
-    def remove(self, certificate: bytes) -> None:
-        """Its introductions end with it."""
-        self._database.query(
-            "DELETE FROM peers WHERE certificate = ? OR introducer = ?", certificate, certificate
-        )
 
     def _select(self, condition: str, *values: bytes) -> list[Peer]:
         rows = self._database.query(

@@ -1,6 +1,7 @@
 """Sets a damaged database aside, and starts a new one with what can still be read."""
 
 import contextlib
+import shutil
 import sqlite3
 import tempfile
 import time
@@ -9,8 +10,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from packtrain.errors import PacktrainError
-from packtrain.storage.database import MIGRATIONS, Database
+from packtrain.storage.database import DAMAGE, MIGRATIONS, Database, primary_code
+from packtrain.storage.disk import DiskFullError
 from packtrain.storage.home import Home
+from packtrain.units import MB
 
 _KEPT_TABLES = ("peers", "settings", "chats", "exchanges")
 
@@ -31,6 +34,9 @@ def set_aside_if_damaged(home: Home) -> str:
 
 
 def _set_aside(path: Path) -> str:
+    # Running out of room half-way would leave an empty database in use. The copy passes through a journal.
+    if shutil.disk_usage(path.parent).free < 2 * path.stat().st_size + 2 * MB:
+        raise DiskFullError(path)
     try:
         aside = Path(tempfile.mkdtemp(prefix=time.strftime("damaged-%Y-%m-%d-"), dir=path.parent))
         for suffix in ("-wal", "-shm", ""):
@@ -58,8 +64,8 @@ def _is_damaged(path: Path) -> bool:
             is_newer = connection.execute("PRAGMA user_version").fetchone()[0] > len(MIGRATIONS)
             return not is_newer and connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]
     except sqlite3.DatabaseError as error:
-        # The low byte is the primary code. A busy or unreadable file is not a damaged one.
-        return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+        # A busy or unreadable file is not a damaged one.
+        return primary_code(error) in DAMAGE
 
 
 def _copy_rows(damaged: Path, new: Database, table: str) -> int:

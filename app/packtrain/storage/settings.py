@@ -1,4 +1,5 @@
 import socket
+from typing import Literal
 
 import msgspec
 
@@ -7,6 +8,8 @@ from packtrain.storage.database import Database
 from packtrain.units import GB
 
 API_PORT = 17450
+
+ListSetting = Literal["library_paths", "rpc_servers"]
 
 
 def default_name() -> str:
@@ -48,6 +51,22 @@ def read_settings(database: Database) -> Settings:
         name: msgspec.json.decode(json) for name, json in database.query("SELECT name, json FROM settings")
     }
     return msgspec.convert(stored, Settings)
+
+
+def add_to_setting(database: Database, name: ListSetting, item: str) -> None:
+    """No other process comes between the read and the write."""
+    with database.transaction():
+        items = getattr(read_settings(database), name)
+        change_settings(database, **{name: tuple(dict.fromkeys((*items, item)))})
+
+
+def remove_from_setting(database: Database, name: ListSetting, item: str) -> tuple[str, ...]:
+    """Returns what the list held before. No other process comes between the read and the write."""
+    with database.transaction():
+        items: tuple[str, ...] = getattr(read_settings(database), name)
+        if item in items:
+            change_settings(database, **{name: tuple(each for each in items if each != item)})
+        return items
 
 
 def change_settings(database: Database, **changes: object) -> Settings:

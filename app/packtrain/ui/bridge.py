@@ -112,8 +112,8 @@ class Bridge(QObject):
         if not self._node:
             home = Home.open()
             home.start_logging()
-            if damage := set_aside_if_damaged(home):
-                self.post(partial(self._on_event, StorageProblem(damage)))
+            if problem := set_aside_if_damaged(home) or home.full_disk_warning():
+                self.post(partial(self._on_event, StorageProblem(problem)))
             node = Node(home, lambda event: self.post(partial(self._on_event, event)))
             self._node = await self._resources.enter_async_context(node)
         return self._node
