@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from packtrain.chat.archive import ChatEntry
 from packtrain.chat.attachments import MAX_BYTES, Attachment, read_attachment
-from packtrain.chat.conversation import Conversation, Exchange
+from packtrain.chat.conversation import Conversation, Draft, Exchange
 from packtrain.chat.details import PromptDetails
 from packtrain.chat.export import exported
 from packtrain.chat.reasoning import split_reasoning
@@ -31,7 +32,9 @@ def test_no_reply_is_ever_lost(steps):
         chat = chat.with_new(Exchange("More")) if step == "send" else chat.with_new_version(index, "Again")
         chat = chat.with_last(replace(chat.exchanges[-1], reply=str(number)))
         written.append(str(number))
-    assert sorted(replies_in(json.loads(exported("Chat", chat, "json"))["turns"])) == sorted(written)
+    assert sorted(
+        replies_in(json.loads(exported(ChatEntry(chat.id, "Chat", 0), chat, Draft(), "json"))["turns"])
+    ) == sorted(written)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import time
 import unicodedata
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from typing import TypeVar
 
 from msgspec import DecodeError, Struct, msgpack
@@ -26,6 +27,11 @@ class ChatEntry(Struct, frozen=True):
     id: str
     title: str
     changed_at: float
+
+    @property
+    def changed_at_text(self) -> str:
+        """In ISO 8601."""
+        return datetime.fromtimestamp(self.changed_at, UTC).isoformat(timespec="seconds")
 
 
 class _Format(Struct):
@@ -87,18 +93,19 @@ class Archive:
         exchanges = tuple(_decoded(row, Exchange) for (row,) in rows)
         return Conversation(options.system, exchanges, options.sampling, chat), _decoded(draft, Draft)
 
-    def entries(self, search: str, limit: int) -> tuple[ChatEntry, ...]:
+    def entries(self, search: str = "", limit: int = -1) -> tuple[ChatEntry, ...]:
         """The latest that hold every word. Words match anywhere, since some scripts have no spaces."""
         words = _folded(search).split()[:MAX_SEARCH_WORDS]
         holds_word = """AND (instr(folded_title, ?)
             OR EXISTS (SELECT 1 FROM exchanges WHERE chat = chats.id AND instr(folded_text, ?)))"""
         rows = self._database.query(
-            f"""SELECT id, title, changed_at FROM chats WHERE title != '' AND NOT deleted
+            f"""SELECT id, CAST(title AS BLOB), changed_at FROM chats WHERE title != '' AND NOT deleted
             {holds_word * len(words)} ORDER BY changed_at DESC LIMIT ?""",
             *(word for word in words for _ in range(2)),
             limit,
         )
-        return tuple(ChatEntry(*row) for row in rows)
+        # One damaged title must not hide all the others.
+        return tuple(ChatEntry(chat, title.decode(errors="replace"), at) for chat, title, at in rows)
 
     def rename(self, chat: str, title: str) -> None:
         if title := _one_line(title):

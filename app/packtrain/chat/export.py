@@ -1,17 +1,63 @@
-"""A chat as a file for other programs."""
+"""A chat as a file for other programs. docs/chatting.md describes the JSON."""
 
+import itertools
+import os
+import re
+import sys
+import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from packtrain.chat.conversation import Conversation, Exchange
+from packtrain.chat.archive import ChatEntry
+from packtrain.chat.attachments import Attachment
+from packtrain.chat.conversation import Conversation, Draft, Exchange
 
 Format = Literal["md", "json"]
 
+# It changes only when a field goes, or changes its meaning.
+JSON_VERSION = 1
+# Names hold 143 bytes on eCryptfs, and whole paths 260 characters on Windows.
+_TITLE_BYTES = 80
 
-def exported(title: str, conversation: Conversation, format: Format) -> bytes:
-    return _as_json(title, conversation) if format == "json" else _as_markdown(title, conversation).encode()
+
+def exported(chat: ChatEntry, conversation: Conversation, draft: Draft, format: Format) -> bytes:
+    if format == "md":
+        return _as_markdown(chat.title, conversation).encode()
+    return _as_json(chat, conversation, draft)
+
+
+def file_stem(chat: ChatEntry) -> str:
+    """A name that every system takes. The id keeps it from being another chat's, or a device's on Windows."""
+    # Python's own tables, as macOS refuses characters that are newer than the system.
+    kept = (
+        each if unicodedata.category(each)[0] in "LNM" else " "
+        for each in unicodedata.normalize("NFC", chat.title)
+    )
+    words = [word for word in "".join(kept).split() if word[0].isalnum()]
+    encoding = sys.getfilesystemencoding()
+    title = "-".join(words).encode(encoding, "ignore")[:_TITLE_BYTES].decode(encoding, "ignore")
+    return f"{title.strip('-') or 'chat'}-{re.sub('[^0-9a-z]', '', chat.id)[:8]}"
+
+
+def write_new_json(folder: Path, stem: str, content: bytes) -> Path:
+    """Leaves every file as it is. One that already holds this content serves; otherwise a number is added."""
+    for number in itertools.count(1):
+        path = folder / (f"{stem}-{number}.json" if number > 1 else f"{stem}.json")
+        if not os.path.lexists(path):
+            break
+        if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
+            return path
+    # Chats are as private here as in the database.
+    path.touch(mode=0o600, exist_ok=False)
+    try:
+        path.write_bytes(content)
+    except OSError:
+        path.unlink()
+        raise
+    return path
 
 
 def _as_markdown(title: str, conversation: Conversation) -> str:
@@ -26,25 +72,43 @@ def _as_markdown(title: str, conversation: Conversation) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _as_json(title: str, conversation: Conversation) -> bytes:
-    chat = {
-        "title": title,
+def _as_json(chat: ChatEntry, conversation: Conversation, draft: Draft) -> bytes:
+    fields = {
+        "format": "packtrain-chat",
+        "format_version": JSON_VERSION,
+        "id": chat.id,
+        "title": chat.title,
+        "changed_at": chat.changed_at_text,
         "system": conversation.system,
         "sampling": conversation.sampling,
         "turns": _turns(conversation.exchanges),
+        "draft": {
+            "message": draft.text,
+            "attachments": _attachments(draft.attachments),
+            "edit": draft.editing and {"turn": draft.editing.index, "message": draft.editing.text},
+        },
     }
-    return msgspec.json.format(msgspec.json.encode(chat)) + b"\n"
+    return msgspec.json.format(msgspec.json.encode(fields)) + b"\n"
 
 
 def _turns(exchanges: Sequence[Exchange]) -> list[dict[str, object]]:
     return [
         {
             "message": each.prompt,
-            "attachments": each.attachments,
+            "attachments": _attachments(each.attachments),
             "model": each.model,
+            "model_id": each.model_id,
             "reasoning": each.parts().reasoning,
             "reply": each.parts().answer,
+            "ending": each.done.ending if each.done else "interrupted",
+            "problem": each.problem,
+            "notes": each.notes,
+            "version": each.version,
             "other_versions": [_turns(other) for other in each.others],
         }
         for each in exchanges
     ]
+
+
+def _attachments(attachments: Sequence[Attachment]) -> list[dict[str, str]]:
+    return [{"name": each.name, "text": each.text} for each in attachments]

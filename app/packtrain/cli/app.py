@@ -7,6 +7,7 @@ import click
 
 from packtrain import __version__
 from packtrain.cli.chat import chat
+from packtrain.cli.chats import chats
 from packtrain.cli.computers import devices, introduce, pair, rpc, unpair, use
 from packtrain.cli.doctor import doctor
 from packtrain.cli.forward import forward
@@ -40,6 +41,7 @@ LAST_LINES_S = 1.0
         store,
         plan,
         chat,
+        chats,
         bench,
         serve,
         forward,

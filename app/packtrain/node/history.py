@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+import functools
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -10,13 +11,13 @@ from typing import TypeVar
 from packtrain.chat.archive import Archive, ChatEntry
 from packtrain.chat.autosave import Autosave
 from packtrain.chat.conversation import Conversation, Draft
-from packtrain.chat.export import Format, exported
+from packtrain.chat.export import Format, exported, file_stem, write_new_json
 from packtrain.errors import PacktrainError
 from packtrain.node.chatting import Chatting
 from packtrain.node.events import ChatOpened, ChatsListed, Emit, StorageProblem
 from packtrain.processes.tasks import Background
 from packtrain.storage.database import Database
-from packtrain.storage.disk import DiskFullError
+from packtrain.storage.disk import DiskFullError, full_disk_explained
 from packtrain.storage.remembered import Remembered
 
 T = TypeVar("T")
@@ -100,12 +101,34 @@ class History:
 
     async def export(self, chat: ChatEntry, path: Path, format: Format) -> None:
         def write() -> None:
-            path.write_bytes(exported(chat.title, self._autosave.read(chat.id)[0], format))
+            path.write_bytes(exported(chat, *self._autosave.read(chat.id), format))
 
-        try:
+        with _writing_to(path):
             await self._on_disk(write)
-        except OSError as error:
-            raise PacktrainError(f"Cannot write {path} ({error.strerror}); choose another place.") from error
+
+    async def entries(self) -> tuple[ChatEntry, ...]:
+        """All of them, the latest first."""
+        return await self._on_disk(self._archive.entries)
+
+    async def export_each(
+        self, chats: Iterable[ChatEntry], folder: Path
+    ) -> AsyncIterator[tuple[ChatEntry, Path | PacktrainError]]:
+        """Yields each chat with its JSON file, or with why it cannot be read. Raises if it cannot write."""
+
+        def write(chat: ChatEntry) -> Path | PacktrainError | None:
+            try:
+                conversation, draft = self._archive.open(chat.id)
+            except PacktrainError as error:
+                return error
+            if conversation.id != chat.id:  # the window has deleted it meanwhile
+                return None
+            return write_new_json(folder, file_stem(chat), exported(chat, conversation, draft, "json"))
+
+        with _writing_to(folder):
+            await self._on_disk(lambda: folder.mkdir(parents=True, exist_ok=True))
+            for chat in chats:
+                if result := await self._on_disk(functools.partial(write, chat)):
+                    yield chat, result
 
     def _keep(self, conversation: Conversation, uses_draft: bool) -> None:
         self._reports.start(
@@ -142,3 +165,12 @@ class History:
     def _on_disk(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """What was asked for is written even if the window closes meanwhile."""
         return asyncio.shield(asyncio.get_running_loop().run_in_executor(self._disk, work))
+
+
+@contextlib.contextmanager
+def _writing_to(path: Path) -> Iterator[None]:
+    try:
+        with full_disk_explained(path):
+            yield
+    except OSError as error:
+        raise PacktrainError(f"Cannot write to {path} ({error.strerror}); choose another place.") from error
