@@ -22,6 +22,10 @@ class StallError(FaultError):
     """Another computer fell silent or out of reach, as it does whenever Wi-Fi stalls."""
 
 
+class IdleError(FaultError):
+    """A lender took back the memory of a model that nobody was using. Nothing has gone wrong."""
+
+
 class UnderestimateError(PacktrainError):
     """The engine's dry run needs more memory than the plan said, and more than there is.
 

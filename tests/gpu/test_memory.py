@@ -56,6 +56,23 @@ def test_memory_is_promised_once(card, gpu_computer, computer, starter, has_nvml
     assert not gpu.was_overdrawn
 
 
+@seen_or_not
+async def test_a_model_of_the_owners_is_protected_from_sharing_that_starts_later(
+    own_card, node, starter, has_nvml
+):
+    own_card(**SMALL, has_nvml=has_nvml)
+    [placed] = [
+        each
+        for each in (await load(node, starter, "local/CUDA0=1", context_length=2048)).placed
+        if each.id == "local/CUDA0"
+    ]
+    await node.sharing.start(ShareOptions("desk", port=0, is_announced=False))
+    offered = node.sharing.state.devices[0].free_bytes
+    assert FREE - placed.memory.total - 40 * MB < offered <= FREE - placed.memory.total
+    await node.loader.eject()
+    await eventually(lambda: node.sharing.state.devices[0].free_bytes == offered + placed.memory.total)
+
+
 async def test_an_idle_model_leaves_a_gpu_when_a_game_starts(own_card, home, monkeypatch):
     gpu = own_card(total_bytes=8 * GB, other_programs_bytes=5 * GB)
     for module, name in ((pressure, "GPU_CHECK_S"), (pressure, "RAM_CHECK_S"), (estate, "FRESH_S")):

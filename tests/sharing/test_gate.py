@@ -19,8 +19,10 @@ from packtrain.network.links import (
 from packtrain.network.loopback import EnginePort, new_secret
 from packtrain.network.near_end import NearEnd
 from packtrain.network.pairing import ask_to_pair
+from packtrain.planning.plan import Placement
 from packtrain.processes.channel import SocketChannel
 from packtrain.processes.probe import list_devices
+from packtrain.processes.tasks import cancel
 from packtrain.protocol import rpc
 from packtrain.protocol.content import FetchModel, Manifest
 from packtrain.protocol.engine import Inventory
@@ -39,6 +41,7 @@ from packtrain.protocol.gate import (
 from packtrain.protocol.records import RecordWriter
 from packtrain.units import GB, MB
 from tests.support.computers import is_running
+from tests.support.nodes import recorded_node
 from tests.support.random_models import write_random_model
 from tests.support.waiting import eventually
 
@@ -149,6 +152,23 @@ async def test_the_gate_ends_a_lease_whose_tunnel_oversteps(desk, identity, leas
         records.flush()
         assert reason in await end_of(lease)
     await eventually(lambda: not is_running(worker))
+
+
+async def test_the_owners_plans_leave_out_ram_that_a_slow_load_has_yet_to_fill(
+    desk, identity, lease, tmp_path
+):
+    beating = asyncio.create_task(end_of(lease))
+    with contextlib.closing(connect_blocking(identity, desk.contact, Service.BULK)) as tunnel:
+        tunnel.send(OpenTunnel(lease.grant.token))
+        records = RecordWriter(tunnel.socket.sendall)
+        records.write(rpc.REQUEST.pack(0, 12) + rpc.ALLOC_REQUEST.pack(0, 500 * MB))
+        records.flush()
+        assert await asyncio.to_thread(tunnel.reader.read, 1)
+        async with recorded_node(desk.home) as owner:
+            outlook, _ = await owner.loader.plan(str(write_random_model(tmp_path / "Mule.gguf")), Placement())
+            set_aside = owner.local.inventory.cpu.free_bytes - outlook.sites[0].cpu.free_bytes
+            assert set_aside == pytest.approx(500 * MB, abs=20 * MB)
+    await cancel(beating)
 
 
 async def test_unpairing_cuts_a_live_lease(desk, lease):

@@ -332,6 +332,7 @@ SCREENS = {
     "chat-stopped": chatting(replace(ANSWERED, reply=REPLY[:28], done=replace(DONE, ending="stopped"))),
     "chat-context-full": chatting(replace(ANSWERED, done=replace(DONE, ending="context_full"))),
     "chat-lost": interrupted(),
+    "chat-idle": chatting(ANSWERED, model=None, returning=MODEL),
     "chat-unloaded": interrupted(returning=None, model_problem="desk unloaded the model, as it was idle."),
     "chat-recovering": recovering(reload_progress=Progress("Sending layers to attic", 0.3)),
     "chat-waiting": recovering(waiting=Waiting("Waiting for desk, as the rest cannot hold the model.")),

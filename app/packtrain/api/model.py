@@ -45,7 +45,7 @@ class _Session:
         return answer, answer.batches()
 
     def _note(self, event: Event) -> None:
-        if isinstance(event, Recovering):
+        if isinstance(event, Recovering) and event.problem:
             log.warning("%s Loading the model again.", event.problem)
         elif isinstance(event, Waiting):
             log.warning("%s", event.reason)

@@ -42,7 +42,7 @@ class Run:
 
 
 def show_recovery(output: Output, event: Event, *, can_answer: bool = False) -> None:
-    if isinstance(event, Recovering):
+    if isinstance(event, Recovering) and event.problem:
         output.event("recovering", lost=event.lost, message=event.problem)
         output.note(f"[{event.problem} Loading the model again.]")
     elif isinstance(event, Waiting):

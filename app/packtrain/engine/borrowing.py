@@ -1,7 +1,9 @@
 """A runner's tunnels to all its lenders."""
 
+import contextlib
+import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from packtrain.engine import native
@@ -85,6 +87,15 @@ class Borrowing:
     def worker_cpu_s(self, node: str) -> float:
         """The processor time that a lender's worker has had, as of its last heartbeat."""
         return self._tunnels[node].worker_cpu_s if node in self._tunnels else 0.0
+
+    @contextlib.contextmanager
+    def idle(self) -> Iterator[None]:
+        """A lender takes its memory back if this lasts longer than its owner allows."""
+        for tunnel in self._tunnels.values():
+            tunnel.idle_since = time.monotonic()
+        yield
+        for tunnel in self._tunnels.values():
+            tunnel.idle_since = None
 
     def park(self, parked: bool) -> None:
         for tunnel in self._tunnels.values():

@@ -121,7 +121,8 @@ def run_runner(parent: Parent) -> None:
 
     scope = ""
     while True:
-        request, stop = inbox.requests.get()
+        with borrowing.idle():
+            request, stop = inbox.requests.get()
         if request.scope != scope:
             scope = request.scope
             llama.reset()  # type: ignore[no-untyped-call]

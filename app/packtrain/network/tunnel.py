@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 from packtrain.errors import PacktrainError
@@ -44,6 +45,8 @@ class Tunnel:
         fail: Callable[[PacktrainError], object],
     ) -> None:
         self.is_parked = False
+        # By the monotonic clock. None while there is work, and always for a model that must keep its memory.
+        self.idle_since: float | None = None
         self.weights_bytes = 0
         self.worker_cpu_s = 0.0
         self.on_heartbeat: Callable[[], object] = lambda: None
@@ -122,7 +125,8 @@ class Tunnel:
         while True:
             beat = self._lease.receive(Heartbeat)
             self.weights_bytes, self.worker_cpu_s = beat.weights_bytes, beat.worker_cpu_s
-            self._lease.send(Heartbeat(parked=self.is_parked))
+            idle_s = time.monotonic() - since if (since := self.idle_since) else 0.0
+            self._lease.send(Heartbeat(parked=self.is_parked, idle_s=idle_s))
             self.on_heartbeat()
 
     def _run(self, work: Callable[[], None]) -> None:

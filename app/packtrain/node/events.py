@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from packtrain.chat.archive import ChatEntry
 from packtrain.chat.conversation import Conversation, Draft
+from packtrain.errors import IdleError, PacktrainError
 from packtrain.models.repositories import Variant
 from packtrain.planning.memory import counted_as_used
 from packtrain.planning.plan import Plan
@@ -109,7 +110,7 @@ class LoadProgress(Struct, frozen=True):
 
 
 class ModelChanged(Struct, frozen=True):
-    """None means that no model is loaded. `problem` says why, unless we ejected it."""
+    """None means that no model is loaded. `problem` says why, unless it was ejected or idle."""
 
     model: ActiveModel | None
     problem: str = ""
@@ -121,8 +122,14 @@ class ModelChanged(Struct, frozen=True):
 class Recovering(Struct, frozen=True):
     """A reply is held up while the model is loaded again. LoadProgress follows, and ModelChanged ends it."""
 
+    # Empty if the model was only idle.
     problem: str
     lost: tuple[str, ...]
+
+
+def alarm_for(error: PacktrainError) -> tuple[str, tuple[str, ...]]:
+    """The problem and the lost devices to show when a model has gone: none if it was only idle."""
+    return ("", ()) if isinstance(error, IdleError) else (str(error), error.lost)
 
 
 class Waiting(Struct, frozen=True):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from packtrain.errors import FaultError, PacktrainError, UnderestimateError
 from packtrain.models.library import Model
 from packtrain.network.identity import Identity
-from packtrain.node.events import ActiveModel, Emit, LoadProgress, ModelChanged
+from packtrain.node.events import ActiveModel, Emit, LoadProgress, ModelChanged, alarm_for
 from packtrain.node.experience import Experience
 from packtrain.node.fault_count import FaultCount
 from packtrain.node.host_link import EjectedError, HostLink, hosted_runner
@@ -273,7 +273,7 @@ class Loader:
                 self.pool.servers.note_loss(name, error)
             if isinstance(error, EjectedError):
                 self._withdraw_wish()
-            self.emit(ModelChanged(None, str(error), error.lost, will_return=bool(self.wish)))
+            self.emit(ModelChanged(None, *alarm_for(error), will_return=bool(self.wish)))
             await self._resources.aclose()
 
     def _suspect_devices(self, plan: Plan, error: PacktrainError) -> None:
@@ -303,7 +303,9 @@ class Loader:
         finally:
             await cancel(*filter(None, [hashing]))
         memory = {each.id: each.memory for each in loaded.devices}
-        await reserve(Reserve(replace(plan, memory=memory).bytes_on(LOCAL), counted_as_used(plan, memory)))
+        await reserve(
+            Reserve(replace(plan, memory=memory).bytes_on(LOCAL), counted_as_used(plan, memory), runner.pid)
+        )
         return runner, loaded
 
     async def _start_there(

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from packtrain.errors import PacktrainError
-from packtrain.node.events import Emit, OriginalPlanAvailable, Recovering, Waiting
+from packtrain.errors import IdleError, PacktrainError
+from packtrain.node.events import Emit, OriginalPlanAvailable, Recovering, Waiting, alarm_for
 from packtrain.node.lender import Lender
 from packtrain.node.loader import Loader, Wish
 from packtrain.node.server import Server
@@ -63,6 +63,8 @@ class Recovery:
         plan = await wish.pursue(self._reload(wish, fault))
         nodes = dict.fromkeys(stage.device.node for stage in plan.layout.stages)
         if (lost := set(map(node_named_in, fault.lost))) and LOCAL not in lost and lost <= nodes.keys():
+            if isinstance(fault, IdleError):
+                return ""
             return (
                 f"{_cause(fault).replace(' is paused ', ' was paused ')}; the reply went on once it was back."
             )
@@ -87,7 +89,7 @@ class Recovery:
         while True:
             if (faults := self._loader.faults.add(fault)) >= MAX_FRUITLESS_FAULTS:
                 raise PacktrainError(f"This keeps happening: {fault}", fault.lost)
-            self._emit(Recovering(str(fault), fault.lost))
+            self._emit(Recovering(*alarm_for(fault)))
             # A device gets a second chance. After that, the rest are tried without it.
             suspects = fault.lost if faults > 1 else ()
             try:

@@ -20,6 +20,7 @@ from packtrain.protocol.gate import (
     Acknowledged,
     Address,
     Contact,
+    ReservationsChanged,
     Reserve,
     SetLimits,
     SetName,
@@ -31,9 +32,11 @@ from packtrain.protocol.gate import (
     StopSharing,
 )
 from packtrain.storage.home import Home
+from packtrain.storage.reservations import reservation
 
 STOP_DEADLINE_S = 3.0
 ORDER_DEADLINE_S = 10.0
+STATE_DEADLINE_S = 2.0
 RETRY_S = 0.1
 
 
@@ -65,9 +68,15 @@ class Steering:
             return await self._attach_to_any()
 
     async def attach_if_answering(self) -> None:
-        """For work that can do without."""
+        """For work that can do without. It also brings `state` up to date, as free RAM moves unannounced."""
         async with self._turn:
-            await self._attach(None)
+            if not self._channel:
+                await self._attach(None)
+                return
+            self._changed.clear()
+            self._channel.send(Steer())
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._changed.wait(), STATE_DEADLINE_S)
 
     async def start(self, options: ShareOptions) -> bool:
         """A gate started here ends with this process. False if it found one running, and follows that."""
@@ -104,21 +113,17 @@ class Steering:
 
     @contextlib.asynccontextmanager
     async def reserving(self) -> AsyncIterator[Callable[[Reserve], Awaitable[None]]]:
-        """For a load of our own: any gate here takes that memory back from borrowers, and keeps it free."""
-        link = await self._connect()
-
-        async def reserve(request: Reserve) -> None:
-            if link:
-                link.channel.send(request)
-                with contextlib.suppress(OSError):
-                    async with asyncio.timeout(ORDER_DEADLINE_S):
-                        await link.channel.receive(Acknowledged)
-
+        """For a load of our own: any gate here, now or later, keeps that memory from borrowers."""
         try:
-            yield reserve
+            with reservation(self._home) as write:
+
+                async def reserve(needs: Reserve) -> None:
+                    write(needs)
+                    await self._tell_of_reservations()
+
+                yield reserve
         finally:
-            if link:
-                link.channel.close()
+            await self._tell_of_reservations()
 
     async def stop(self) -> None:
         async with self._turn:
@@ -144,6 +149,12 @@ class Steering:
             raise SilentGateError from None
         if not self.state:
             raise PacktrainError("Sharing has stopped; start it again.")
+
+    async def _tell_of_reservations(self) -> None:
+        if self._is_locked() and (link := await self._connect()):
+            with contextlib.closing(link.channel), contextlib.suppress(OSError, PacktrainError):
+                link.channel.send(ReservationsChanged())
+                await asyncio.wait_for(link.channel.receive(Acknowledged), ORDER_DEADLINE_S)
 
     async def _connect(self) -> Link | None:
         try:

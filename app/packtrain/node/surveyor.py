@@ -149,7 +149,9 @@ class Surveyor:
     async def sites_for_new_model(self, replacing: ActiveModel | None) -> tuple[Site, ...]:
         """The paired computers and this one, measured, for a model that none of them has yet."""
         names = [each.name for each in self._pool.lenders_worth_asking()]
-        here, asked = await asyncio.gather(self._local.measured(None), self._pool.refresh(names))
+        here, asked, _ = await asyncio.gather(
+            self._local.measured(None), self._pool.refresh(names), self._sharing.attach_if_answering()
+        )
         others = []
         for lender in asked:
             if (inventory := lender.inventory) and not self._pool.problem_with(lender):
@@ -162,7 +164,7 @@ class Surveyor:
     def _as_at_load(self, sites: list[Site], replacing: ActiveModel | None) -> tuple[Site, ...]:
         """With the memory that a new load would find free. The first site is this computer."""
         local, *others = sites
-        devices = tuple(_beside_loans(each, self._sharing.state) for each in local.devices)
+        local = _changed(local, lambda each: _beside_loans(each, self._sharing.state))
         returned = {each.id: each.memory.total for each in replacing.placed} if replacing else {}
         if replacing and replacing.plan.layout.runs_on == LOCAL:
             returned |= {f"{LOCAL}/{name}": size for name, size in replacing.counted_as_used.items()}
@@ -171,9 +173,7 @@ class Surveyor:
         free_before = (
             {each.id: each.free_bytes for each in replacing.plan.layout.devices} if replacing else {}
         )
-        return tuple(
-            _with_returned(each, returned, free_before) for each in (replace(local, devices=devices), *others)
-        )
+        return tuple(_with_returned(each, returned, free_before) for each in (local, *others))
 
     async def _server_site(self, server: Server, model: Model, absent: dict[str, str]) -> Site | None:
         def announce(device: Device) -> None:
@@ -242,7 +242,9 @@ def _site(lender: Lender, report: SurveyReport, links: dict[str, LinkProfile], m
 
 
 def _beside_loans(device: Device, sharing: Sharing | None) -> Device:
-    """Where a GPU's own figure overlooks other processes, the gate knows what it has lent for good."""
+    """The gate knows what it has lent for good, where a device's own figure overlooks that."""
+    if sharing and device.uses_ram:
+        device = replace(device, free_bytes=max(0, device.free_bytes - sharing.promised_ram))
     if device.sees_other_processes or not sharing:
         return device
     lent = sum(each.bytes_by_device.get(device.name, 0) for each in sharing.loans)

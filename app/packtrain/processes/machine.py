@@ -1,5 +1,6 @@
 """What this process may really use of the machine."""
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -25,6 +26,29 @@ def available_memory(cgroup: Path = CGROUP) -> int:
     except (OSError, ValueError):  # no container, or "max"
         return available
     return max(0, min(available, limit - int(use["anon"]) - int(use["shmem"])))
+
+
+class ResidentMemory:
+    """The RAM that a process has filled. The system calls what it has only allocated available."""
+
+    def __init__(self, pid: int, *, from_now: bool = False) -> None:
+        self._processes: list[psutil.Process] = []
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            # On Windows, a virtual environment's Python is only a launcher for the real one.
+            self._processes = [process, *process.children()]
+        self._start = self._now() if from_now else 0
+
+    @property
+    def bytes(self) -> int:
+        return max(0, self._now() - self._start)
+
+    def _now(self) -> int:
+        with contextlib.suppress(psutil.Error):
+            # Only Linux tells how much of it is mapped from files.
+            uses = [each.memory_info() for each in self._processes]
+            return sum(each.rss - getattr(each, "shared", 0) for each in uses)
+        return 0
 
 
 if sys.platform == "darwin":

@@ -7,7 +7,14 @@ from typing import Annotated, Any, TypeVar, cast
 import msgspec
 from typing_extensions import TypeForm
 
-from packtrain.errors import FaultError, PacktrainError, ProtocolError, StallError, UnderestimateError
+from packtrain.errors import (
+    FaultError,
+    IdleError,
+    PacktrainError,
+    ProtocolError,
+    StallError,
+    UnderestimateError,
+)
 from packtrain.planning.values import Size
 from packtrain.units import KB, MB
 
@@ -30,12 +37,18 @@ class Failure(Message, frozen=True):
     is_fault: bool = False
     is_stall: bool = False
     excess: Annotated[dict[str, Size], msgspec.Meta(max_length=MAX_LOST)] = {}
+    is_idle: bool = False
 
     @classmethod
     def of(cls, error: PacktrainError) -> "Failure":
         excess = error.excess if isinstance(error, UnderestimateError) else {}
         return cls(
-            str(error), error.lost, isinstance(error, FaultError), isinstance(error, StallError), excess
+            str(error),
+            error.lost,
+            isinstance(error, FaultError),
+            isinstance(error, StallError),
+            excess,
+            isinstance(error, IdleError),
         )
 
 
@@ -74,6 +87,7 @@ def decode(body: bytes, expected: TypeForm[M]) -> M:
         if message.excess:
             raise UnderestimateError(plain_text(message.message), message.excess)
         kind = StallError if message.is_stall else FaultError if message.is_fault else PacktrainError
+        kind = IdleError if message.is_idle else kind
         raise kind(plain_text(message.message), tuple(map(plain_text, message.lost[:MAX_LOST])))
     return message
 

@@ -110,6 +110,8 @@ class Heartbeat(Message, frozen=True):
     worker_cpu_s: float = 0.0
     # From the borrower: nobody is using this model, so its memory may be taken.
     parked: bool = False
+    # From the borrower: how long its model has had nothing to do. One that could not load again never says.
+    idle_s: float = 0.0
 
 
 class Ping(Message, frozen=True):
@@ -144,7 +146,7 @@ class ShareOptions(Message, frozen=True):
 
 
 class Steer(Message, frozen=True):
-    """Makes a connection the owner's. The gate then sends Sharing at once, and on every change."""
+    """Makes a connection the owner's. The gate sends Sharing on every change, and for each Steer."""
 
 
 class SetPairing(Message, frozen=True):
@@ -169,11 +171,17 @@ class SetName(Message, frozen=True):
 
 
 class Reserve(Message, frozen=True):
-    """The owner's own load. It holds its bytes, by device name, until the connection closes."""
+    """What one of the owner's own loads needs, by device name. See storage/reservations.py."""
 
     bytes_by_device: dict[str, Size]
     # Of those, the ones that the system will count as used. Weights mapped from a file are not.
     allocated: dict[str, Size]
+    # The runner's, once it has loaded.
+    pid: int = 0
+
+
+class ReservationsChanged(Message, frozen=True):
+    """Answered with Acknowledged once borrowers have made way."""
 
 
 class StopSharing(Message, frozen=True):
@@ -217,3 +225,5 @@ class Sharing(Message, frozen=True):
     thread_limit: int | None = None
     # Why a device is not on offer, as sentences.
     problems: tuple[str, ...] = ()
+    # Lent, but not yet filled, so that the system still calls it available.
+    promised_ram: Size = 0

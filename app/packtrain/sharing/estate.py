@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import IdleError, PacktrainError
 from packtrain.models.library import Library
 from packtrain.network.identity import Identity
 from packtrain.network.link_speed import LinkSpeeds
@@ -18,6 +18,7 @@ from packtrain.protocol.engine import Inventory, check_engine_versions
 from packtrain.protocol.gate import Contact, ShareOptions
 from packtrain.sharing.inventory import DeviceSpeeds
 from packtrain.sharing.ledger import Ledger
+from packtrain.sharing.owner_loads import OwnerLoads, allocated_by_owner
 from packtrain.sharing.store import Store
 from packtrain.storage.database import Database
 from packtrain.storage.home import Home
@@ -50,6 +51,16 @@ class Estate:
 
         self.ledger = Ledger(self.speeds.known(inventory, options.threads), options, changed)
         self.ledger.paused = self.settings().share_paused
+        self.owner_loads = OwnerLoads(home, self.ledger)
+
+    @classmethod
+    async def open(cls, home: Home, options: ShareOptions) -> "Estate":
+        """With this computer's devices, and the models that its owner has loaded already."""
+        allocated, inventory = allocated_by_owner(home), await list_devices()
+        estate = cls(home, inventory, options)
+        await estate.owner_loads.look()
+        estate.ledger.note_memory(inventory, allocated)
+        return estate
 
     @property
     def name(self) -> str:
@@ -95,6 +106,11 @@ class Estate:
         if not peer or not (peer.lends or borrower in peer.lends_for):
             raise PacktrainError(introduction_needed(self.name, suggested.name))
         return replace(suggested, addresses=tuple(dict.fromkeys((*suggested.addresses, *peer.addresses))))
+
+    def check_idle(self, idle_s: float) -> None:
+        """Raises once a borrower's model has had nothing to do for longer than the owner allows."""
+        if idle_s and idle_s > self.settings().idle_unload_s:
+            raise IdleError(f"{self.name} unloaded the model after a long rest; load it again.")
 
     def check_engine(self, borrower: Peer, version: str) -> None:
         check_engine_versions({self.name: self.ledger.engine_version, borrower.name: version})

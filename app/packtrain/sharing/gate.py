@@ -15,7 +15,6 @@ from packtrain.network.pairing import EXCHANGE_DEADLINE_S, answer_pairing
 from packtrain.network.ports import PortError
 from packtrain.processes.channel import Channel, SocketChannel
 from packtrain.processes.parent import Parent
-from packtrain.processes.probe import list_devices
 from packtrain.processes.tasks import Background, first_of
 from packtrain.protocol.gate import Acknowledged, Contact, PairBegin, ShareOptions, Welcome
 from packtrain.sharing.awake import stay_awake
@@ -52,13 +51,18 @@ async def share(parent: Parent, options: ShareOptions) -> None:
         hosts = announced_hosts()
         listeners = listen(listening_hosts(hosts), options.port)
         port = listeners[0].getsockname()[1]
-        estate, background = Estate(home, await list_devices(), options), Background()
+        estate, background = await Estate.open(home, options), Background()
         owners = Owners(estate, hosts, port)
         estate.on_change = owners.tell
         door = Door(estate.identity, Gate(estate, owners, Borrowers(estate, background)), background)
         try:
             door.open(listeners)
-            for duty in (estate.measure(), relieve_pressure(estate), stay_awake(estate)):
+            for duty in (
+                estate.measure(),
+                estate.owner_loads.keep_looking(),
+                relieve_pressure(estate),
+                stay_awake(estate),
+            ):
                 background.start(duty)
             if options.is_announced:
                 background.start(_be_findable(estate, owners, door, port))

@@ -130,8 +130,5 @@ class HostedModel:
     async def _watch(self) -> None:
         while True:
             self._estate.borrower(self.borrower)
-            if not self._replies and time.monotonic() - self._used_at > self._estate.settings().idle_unload_s:
-                raise PacktrainError(
-                    f"{self._estate.name} unloaded the model after a long rest; load it again."
-                )
+            self._estate.check_idle(0 if self._replies else time.monotonic() - self._used_at)
             await asyncio.sleep(CHECK_S)

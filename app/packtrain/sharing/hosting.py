@@ -16,7 +16,7 @@ from packtrain.planning.placement import no_room_to_run
 from packtrain.planning.plan import Plan
 from packtrain.processes.channel import Channel, SocketChannel
 from packtrain.processes.child import ChildDiedError
-from packtrain.processes.machine import default_threads
+from packtrain.processes.machine import ResidentMemory, default_threads
 from packtrain.processes.runner import loaded_runner
 from packtrain.processes.tasks import Background, first_of, in_steps, start_thread
 from packtrain.protocol.content import FetchModel, Manifest, Transfer
@@ -204,6 +204,7 @@ class Hosting:
                 )
                 runner, loaded = await resources.enter_async_context(loaded_runner(load, approve, report))
                 weights.close()
+                account.ram = ResidentMemory(runner.pid)
                 account.allocated = Counter(
                     counted_as_used(plan, {each.id: each.memory for each in loaded.devices})
                 )

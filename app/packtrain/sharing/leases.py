@@ -10,6 +10,7 @@ from packtrain.network.loopback import new_secret
 from packtrain.planning.names import clean_model_name
 from packtrain.processes.channel import Channel, SocketChannel
 from packtrain.processes.child import Child, ChildDiedError, child_process
+from packtrain.processes.machine import ResidentMemory
 from packtrain.processes.roles import Role
 from packtrain.processes.tasks import first_of
 from packtrain.protocol.content import OfferWeights
@@ -118,6 +119,7 @@ class Leases:
             )
             async with asyncio.timeout(WORKER_START_DEADLINE_S):
                 ready = await worker.receive(WorkerReady)
+            lease.account.ram = ResidentMemory(worker.pid, from_now=True)
             greeting = asyncio.to_thread(lease.far_end.greet_worker, ready.port, secret)
             await self._hold(channel, lease, worker, await first_of(greeting, worker.death()))
 
@@ -156,7 +158,9 @@ class Leases:
     async def _hear_heartbeats(self, channel: Channel, account: Account) -> None:
         while True:
             async with asyncio.timeout(BORROWER_SILENCE_LIMIT_S):
-                self._ledger.park(account, (await channel.receive(Heartbeat)).parked)
+                beat = await channel.receive(Heartbeat)
+            self._ledger.park(account, beat.parked)
+            self._estate.check_idle(beat.idle_s)
 
 
 def _claim(waiting: dict[bytes, _Lease], borrower: bytes, token: bytes) -> _Lease:

@@ -16,7 +16,7 @@ from packtrain.planning.memory import short_of_memory, shortfalls
 from packtrain.planning.names import same_name
 from packtrain.planning.plan import Memory
 from packtrain.planning.values import CPU, Device, without_lesser_gpus
-from packtrain.processes.machine import available_memory, default_threads
+from packtrain.processes.machine import ResidentMemory, available_memory, default_threads
 from packtrain.protocol.engine import Inventory
 from packtrain.protocol.gate import Loan, ShareOptions
 
@@ -30,8 +30,10 @@ class Account:
     runs_here: bool = False
     model: str = ""
     reserved: Counter[str] = field(default_factory=Counter)
-    # Of those, what the system counts as used.
+    # Of those, what its process has buffers for. Weights mapped from a file are not among them.
     allocated: Counter[str] = field(default_factory=Counter)
+    # That process's RAM, once there is one.
+    ram: ResidentMemory | None = None
     # Nobody is using it, so any other load may have its memory.
     parked: bool = False
     # Why its holder must let go, as a sentence. It stands, since an account passes from task to task.
@@ -42,6 +44,12 @@ class Account:
     @property
     def held(self) -> Counter[str]:
         return self.reserved | self.allocated
+
+    @property
+    def counted_as_used(self) -> Counter[str]:
+        """By the system. A GPU's buffer counts at once, but RAM only as it is filled."""
+        filled = min(self.allocated[CPU], self.ram.bytes) if self.ram else 0
+        return +Counter({**self.allocated, CPU: filled})
 
     def recall(self, reason: str) -> None:
         self.recall_reason = self.recall_reason or reason
@@ -187,7 +195,14 @@ class Ledger:
 
     def reclaimable(self) -> dict[str, int]:
         with self._lock:
-            return dict(_total(each.allocated for each in self._yielding_to(Account(None))))
+            return dict(_total(each.counted_as_used for each in self._yielding_to(Account(None))))
+
+    def promised_ram(self) -> int:
+        """What the system calls available, although it is lent to loads that stay if the owner loads."""
+        with self._lock:
+            yielding = self._yielding_to(Account(None))
+            staying = (each for each in self._accounts if each.borrower and each not in yielding)
+            return sum(each.held[CPU] - each.counted_as_used[CPU] for each in staying)
 
     def really_free(self, name: str) -> int:
         with self._lock:
@@ -305,8 +320,10 @@ class Ledger:
         """RAM is read at every look, but a GPU takes a probe."""
         if name != CPU:
             return self._capacities.get(name, _Capacity())
-        ram = available_memory() + self.allocated()[CPU]
-        return _Capacity(ram, raw_bytes=ram)
+        # In this order, RAM that is filled between the two readings is not offered.
+        filled = sum(each.counted_as_used[CPU] for each in self._accounts)
+        available = available_memory()
+        return _Capacity(available + filled, raw_bytes=available + self.allocated()[CPU])
 
 
 def _total(counters: Iterable[Counter[str]]) -> Counter[str]:

@@ -1,13 +1,12 @@
 """What this node's own window and commands may ask of the gate."""
 
 import asyncio
-from collections import Counter
 
 from packtrain.errors import PacktrainError
 from packtrain.processes.channel import Channel
 from packtrain.protocol.gate import (
     Acknowledged,
-    Reserve,
+    ReservationsChanged,
     SetLimits,
     SetName,
     SetPairing,
@@ -18,7 +17,6 @@ from packtrain.protocol.gate import (
     Welcome,
 )
 from packtrain.sharing.estate import Estate
-from packtrain.sharing.ledger import Account
 from packtrain.sharing.pairing_window import PairingWindow
 
 
@@ -38,8 +36,11 @@ class Owners:
 
     async def serve(self, channel: Channel) -> None:
         channel.send(Welcome(self._estate.name))
-        request = await channel.receive(Steer | Reserve)
-        await (self._hold(channel, request) if isinstance(request, Reserve) else self._obey(channel))
+        if isinstance(await channel.receive(Steer | ReservationsChanged), Steer):
+            await self._obey(channel)
+        else:
+            await self._estate.owner_loads.look()
+            channel.send(Acknowledged())
 
     def tell(self) -> None:
         if not self._steering:
@@ -61,6 +62,7 @@ class Owners:
             paused=ledger.paused,
             memory_limit=ledger.options.memory,
             thread_limit=ledger.options.threads,
+            promised_ram=ledger.promised_ram(),
             problems=tuple(filter(None, (self._pause_problem, *ledger.inventory().problems))),
         )
         for owner in self._steering:
@@ -71,7 +73,11 @@ class Owners:
         try:
             self.tell()
             while True:
-                match await channel.receive(SetPairing | SetPaused | SetLimits | SetName | StopSharing):
+                match await channel.receive(
+                    Steer | SetPairing | SetPaused | SetLimits | SetName | StopSharing
+                ):
+                    case Steer():
+                        self.tell()
                     case SetPairing(open=True):
                         self._pairing_opener = channel
                         self.pairing.open()
@@ -107,13 +113,3 @@ class Owners:
             self._pause_problem = (
                 f"{'Pausing' if paused else 'Resuming'} lasts only until sharing stops. {error}"
             )
-
-    async def _hold(self, channel: Channel, request: Reserve) -> None:
-        """The owner's load says what it will need, and again once it has taken it."""
-        ledger = self._estate.ledger
-        with ledger.opened(Account(None)) as account:
-            while True:
-                account.allocated = Counter(request.allocated)
-                await ledger.reserve(account, request.bytes_by_device)
-                channel.send(Acknowledged())
-                request = await channel.receive(Reserve)

@@ -64,6 +64,10 @@ class Home:
         return self.root / "sharing.port"
 
     @property
+    def loads(self) -> Path:
+        return self.root / "loads"
+
+    @property
     def log(self) -> Path:
         return self.root / "packtrain.log"
 

@@ -37,7 +37,7 @@ class Settings(msgspec.Struct, frozen=True):
     # Empty means the home folder.
     store_folder: str = ""
     store_limit_bytes: int = 100 * GB
-    # A model that runs here for a borrower is unloaded after this long without a request.
+    # A borrower's model, or its layers here, is unloaded after this long without a request.
     idle_unload_s: float = 1800.0
     # The window's HTTP API.
     serves_api: bool = False

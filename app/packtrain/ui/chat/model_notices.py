@@ -51,7 +51,7 @@ def _remark(state: State) -> str:
     if plan := state.original_plan:
         rate = format_rate(plan.cost.tokens_per_s)
         return f"The computers that were lost are back. The original plan would run at about {rate} tok/s."
-    if state.returning:
+    if state.returning and state.model_problem:
         lost = " and ".join(map(device_in_sentence, state.lost)) or "the model"
         return f"Lost {lost}. Your next message loads the model again."
     return ""

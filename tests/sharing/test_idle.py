@@ -1,0 +1,49 @@
+"""A split that nobody uses."""
+
+import asyncio
+import contextlib
+import time
+
+from packtrain.network.identity import Identity
+from packtrain.network.lookup import lease_every_device
+from packtrain.node.events import ModelChanged, Recovering
+from packtrain.protocol.runner import ChatMessage, Generate, Sampling
+from tests.faults.counting_model import write_counting_model
+from tests.support.nodes import borrow, events_of, greedy, last_reply, load
+from tests.support.waiting import eventually
+
+IDLE_S = 0.3
+
+
+async def test_an_idle_split_lets_go_quietly_and_comes_back_but_a_busy_one_stays(node, computer, tmp_path):
+    desk = await borrow(node, computer("desk"))
+    # As Llama and forward hold one, which cannot load again by themselves.
+    contact, version = node.pool.lender("desk").contact, (await node.local.refresh()).engine_version
+    kept, *_ = await asyncio.to_thread(
+        lease_every_device, Identity.open(node.home.identity), contact, version, print
+    )
+    with contextlib.closing(kept):
+        await load(node, write_counting_model(tmp_path / "counting.gguf"), "desk=1", run_on="local")
+        stop, times = asyncio.Event(), []
+
+        def take(message):
+            if not times:
+                desk.change_settings(idle_unload_s=IDLE_S)
+            times.append(time.monotonic())
+            if times[-1] - times[0] > 4 * IDLE_S:
+                stop.set()
+
+        await node.replies.write(
+            Generate((ChatMessage("user", "Count."),), Sampling(0, endless=True)), take, stop
+        )
+        assert not events_of(node, Recovering)
+
+        await eventually(lambda: not node.loader.held and len(desk.sharing.children("worker")) == 1, 20)
+        assert events_of(node, ModelChanged)[-1] == ModelChanged(None, will_return=True)
+        assert not kept.loss
+
+    desk.change_settings(idle_unload_s=1800)
+    await node.chat.send("Count.", greedy(3))
+    assert len(last_reply(node).tokens) == 3 and not last_reply(node).notes
+    assert events_of(node, Recovering) == [Recovering("", ())]
+    assert node.loader.model.plan.layout.lenders == ("desk",)
