@@ -57,6 +57,7 @@ async def test_chats_are_kept_until_there_is_room(node, monkeypatch):
 
     allow_pages(node._database, 10_000)
     await eventually(lambda: len(events_of(node, ChatsListed)[-1].entries) == 2)
+    await eventually(lambda: events_of(node, StorageProblem)[-1].is_over)
     archive = Archive(node._database)
     assert archive.open(chat.id) == (chat, Draft(editing=Editing(0, "Ho")))
     assert archive.draft(other) == Draft(LONG)

@@ -165,6 +165,8 @@ class ChatsListed(Struct, frozen=True):
 
 class StorageProblem(Struct, frozen=True):
     problem: str
+    # The same problem was reported before, and has now gone.
+    is_over: bool = False
 
 
 class Queued(Struct, frozen=True):

@@ -41,6 +41,7 @@ class History:
         self._reports = Background()
         self._autosave = Autosave(database)
         self._retrying: asyncio.Task[None] | None = None
+        self._problem = ""
         self._search, self._limit = "", PAGE
 
     async def start(self, *, anew: bool) -> None:
@@ -140,7 +141,8 @@ class History:
             if await saving:
                 await self._list()
         except PacktrainError as error:
-            self._emit(StorageProblem(f"This chat is not being saved. {error}"))
+            self._problem = f"This chat is not saved yet, so keep the window open. {error}"
+            self._emit(StorageProblem(self._problem))
             if not self._retrying:
                 self._retrying = self._reports.start(self._retry())
 
@@ -150,6 +152,7 @@ class History:
             with contextlib.suppress(PacktrainError):
                 await self._on_disk(self._autosave.write)
                 self._retrying = None
+                self._emit(StorageProblem(self._problem, is_over=True))
                 return await self._list()
 
     async def _list(self) -> None:

@@ -75,7 +75,7 @@ class Home:
         """Empty while there is room."""
         if not is_full(self.root):
             return ""
-        return f"The disk that holds {self.root} is full, so nothing new is saved; free some space on it."
+        return f"The disk that holds {self.root} is full, so changes may not be saved; free some space on it."
 
     def start_logging(self) -> None:
         """For the window and commands. Children's output reaches the log through them."""
