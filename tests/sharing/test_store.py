@@ -2,6 +2,7 @@ import contextlib
 import random
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -143,6 +144,12 @@ def test_a_move_that_cannot_be_recorded_is_undone(store, home, tmp_path):
     assert [(each.name, each.bytes) for each in store.contents().models] == [("mule", 3 * CHUNK)]
 
 
-def test_asking_for_room_at_once_is_not_taken_for_a_move(store):
+def test_asking_for_room_at_once_is_not_taken_for_a_move(store, monkeypatch):
+    class SlowToLetGo(FileLock):
+        def __exit__(self, *details):
+            time.sleep(0.01)  # widens the race; no result depends on it
+            super().__exit__(*details)
+
+    monkeypatch.setattr(store_module, "FileLock", SlowToLetGo)
     with ThreadPoolExecutor(4) as threads:
-        assert set(threads.map(lambda _: store.room(None), range(200))) == {8 * CHUNK}
+        assert set(threads.map(lambda _: store.room(None), range(8))) == {8 * CHUNK}
