@@ -7,13 +7,14 @@ import sys
 from pathlib import Path
 
 import gguf
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
 from packtrain.models.generated import write_model
 from packtrain.node.checkup import steps
-from packtrain.node.checkup.comparing import compare_gpu_memory, compare_ram
+from packtrain.node.checkup.comparing import compare_gpu_memory, compare_logits, compare_ram
 from packtrain.node.checkup.privacy import Censor
 from packtrain.node.checkup.sizing import DENSE, WITH_EXPERTS, choose_shape
 from packtrain.planning.values import Device, DeviceProfile
@@ -143,6 +144,15 @@ def test_generated_weights_have_the_spread_that_keeps_activations_sane(tmp_path)
         weights, spread = gguf.dequantize(each.data, each.tensor_type), shape.tensors()[each.name].spread
         assert weights.std() == pytest.approx(spread, rel=0.1)
         assert abs(weights.mean()) < 0.05 * spread
+
+
+@pytest.mark.parametrize("position", range(4))
+def test_logits_that_are_not_numbers_are_wrong_wherever_they_come(position):
+    expected = [np.arange(8, dtype=np.float32).tobytes()] * 4
+    found = expected.copy()
+    assert compare_logits(found, expected).is_fine
+    found[position] = np.full(8, np.nan, np.float32).tobytes()
+    assert not compare_logits(found, expected).is_fine
 
 
 def test_memory_that_cannot_be_told_or_accounted_for_is_said_to_be():

@@ -11,6 +11,8 @@ from packtrain.units import MB, format_size
 
 # Of the logits' own spread. Devices round activations differently, which costs a sound one a part of this.
 TOLERANCE = 0.15
+# Stands for answers that are not numbers at all.
+MOST_DIFFERENCE = 10.0
 # Python, the engine and a GPU's libraries, in each process that holds a part of the model.
 PROGRAM_BYTES = 400 * MB
 # A driver rounds its buffers up, and other programs' use moves meanwhile.
@@ -43,7 +45,9 @@ def compare_logits(found: Sequence[bytes], expected: Sequence[bytes]) -> Compari
 
 def _difference(found: bytes, expected: bytes) -> float:
     actual, wanted = (np.frombuffer(each, np.float32).astype(np.float64) for each in (found, expected))
-    return float(np.sqrt(np.mean((actual - wanted) ** 2)) / wanted.std())
+    difference = float(np.sqrt(np.mean((actual - wanted) ** 2)) / wanted.std())
+    # A broken kernel often gives NaN, which max() would pass over.
+    return difference if np.isfinite(difference) else MOST_DIFFERENCE
 
 
 def compare_gpu_memory(confirmed: int, taken: int, allowed: int, whose: str = "") -> Comparison:
