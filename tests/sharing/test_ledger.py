@@ -136,3 +136,11 @@ async def test_a_parked_model_on_another_device_stays(newcomer):
         holding(books, Account(newcomer), CUDA0=6 * GB),
     ):
         assert on_gpu.done() and not in_ram.done()
+
+
+def test_a_gpu_in_ram_is_as_short_of_memory_as_the_owners_programs_are(monkeypatch):
+    metal = Device("MTL0", "", 11 * GB, 11 * GB, True, sees_other_processes=False)
+    books = Ledger(Inventory("1", (metal, GPU, CPU), CPU), ShareOptions("desk"), lambda: None)
+    monkeypatch.setattr("packtrain.sharing.ledger.available_memory", lambda: 300 * MB)
+    assert books.really_free("MTL0") == 300 * MB
+    assert books.really_free("CUDA0") == 10 * GB

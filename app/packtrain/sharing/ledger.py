@@ -206,7 +206,10 @@ class Ledger:
 
     def really_free(self, name: str) -> int:
         with self._lock:
-            return self._capacity(name).raw_bytes - self.allocated()[name]
+            free = self._capacity(name).raw_bytes - self.allocated()[name]
+        # On a Mac, the GPU's own figure stays high while the owner's programs are being swapped out.
+        is_in_ram = any(each.name == name and each.uses_ram for each in self._inventory.devices)
+        return min(free, available_memory()) if is_in_ram else free
 
     def parked(self) -> list[Account]:
         with self._lock:
