@@ -1,5 +1,6 @@
 import pytest
 
+from packtrain.node import doctor
 from packtrain.node.events import LocalDevicesChanged
 from packtrain.planning.plan import Placement
 from packtrain.processes import probe
@@ -28,6 +29,20 @@ async def test_vulkan_takes_over_from_a_failing_cuda(own_card, node, fault, said
     names, advice = await names_and_advice(node)
     assert names == ["Vulkan0", "CPU"]
     assert said in advice
+
+
+async def test_the_doctor_tells_a_full_card_from_a_crash_and_remembers_one(own_card, node):
+    async def faults():
+        return [each.text for each in await doctor.examine_devices(node.local) if not each.is_fine]
+
+    gpu = own_card(backends=BOTH, other_programs_bytes=2 * GB - 200 * MB, fault_CUDA="crash")
+    assert await faults() == ["It is too full to be tried; close what uses it, and try again."]
+    gpu.set(other_programs_bytes=0)
+    assert await faults() == ["Its driver crashed; update it, then restart Packtrain."]
+    node.local.speeds.suspect(["CUDA0"])
+    await node.local.measured(1)
+    [once_vulkan_has_taken_over] = await faults()
+    assert "is not used. Its driver crashed" in once_vulkan_has_taken_over
 
 
 async def test_a_driver_that_hangs_is_given_up_on(own_card, node, monkeypatch):

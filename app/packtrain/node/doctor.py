@@ -19,6 +19,7 @@ from packtrain.planning.values import Device
 from packtrain.processes.probe import check_device
 from packtrain.protocol.engine import Inventory
 from packtrain.protocol.gate import Address
+from packtrain.sharing.inventory import TOO_FULL, blame_on_driver, is_too_full
 from packtrain.units import format_size
 
 _ALLOW = {
@@ -34,13 +35,14 @@ class Finding(Struct, frozen=True):
 
 
 async def examine(local: LocalDevices, pool: Pool, sharing: Steering) -> list[Finding]:
-    parts = await asyncio.gather(_devices(local), _network(pool, sharing))
+    parts = await asyncio.gather(examine_devices(local), _network(pool, sharing))
     return [finding for part in parts for finding in part]
 
 
-async def _devices(local: LocalDevices) -> list[Finding]:
+async def examine_devices(local: LocalDevices) -> list[Finding]:
     try:
-        inventory = await local.refresh()
+        # Less those that have already failed, whose reasons are among its problems.
+        inventory = local.speeds.known(await local.refresh(), None)
     except PacktrainError as error:
         return [Finding("Engine", False, str(error))]
     built = Finding("Engine", True, f"{inventory.engine_version}, built for {', '.join(inventory.backends)}.")
@@ -48,10 +50,12 @@ async def _devices(local: LocalDevices) -> list[Finding]:
 
 
 async def _device(device: Device) -> Finding:
+    if is_too_full(device):
+        return Finding(device.name, False, TOO_FULL)
     try:
         await check_device(device.name)
     except PacktrainError as error:
-        return Finding(device.name, False, str(error))
+        return Finding(device.name, False, blame_on_driver(device, error) or str(error))
     return Finding(
         device.name, True, f"{device.description}, {format_size(device.free_bytes)} free, computes correctly."
     )

@@ -41,6 +41,14 @@ def backend_of(device_name: str) -> str:
     )
 
 
+def make_way(device_name: str, built: Iterable[str]) -> bool:
+    """Switches that device's back end off if another can be tried after it, and says whether it did."""
+    backend = backend_of(device_name)
+    if has_next := backend in still_on(built)[:-1]:
+        switch_off(backend)
+    return has_next
+
+
 def note_gpu_fault(reason: str) -> None:
     os.environ[_REASON] = reason
 

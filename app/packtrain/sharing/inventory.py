@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
 from packtrain.planning.values import Device, DeviceProfile, Tuning
-from packtrain.processes.gpu_switch import backend_of, still_on, switch_off
+from packtrain.processes.gpu_switch import backend_of, make_way, still_on
 from packtrain.processes.machine import default_threads
 from packtrain.processes.probe import check_device, driver_failure, measure_device
 from packtrain.protocol.engine import Inventory
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 REDO_AFTER_S = 3600
 # A GPU with less is too full for the trials, and waits until it has more.
 ROOM_TO_MEASURE = 300 * MB
+TOO_FULL = "It is too full to be tried; close what uses it, and try again."
 # Meanwhile it is taken to be a modest card.
 UNMEASURED_GPU = DeviceProfile(
     weight_bytes_per_s=150.0 * GB,
@@ -91,14 +92,12 @@ class DeviceSpeeds:
         gpus = [each.name for each in devices if each.is_gpu]
         if not gpus or not (backend := backend_of(gpus[0])):
             return True
-        if self._failures.keys() >= set(gpus) and backend in still_on(inventory.backends)[:-1]:
-            switch_off(backend)
+        if self._failures.keys() >= set(gpus):
+            make_way(gpus[0], inventory.backends)
         return backend in still_on()
 
     def _is_due(self, device: Device, key: str) -> bool:
-        # With no size at all, its driver has failed, and the check will say so.
-        is_full = device.is_gpu and device.total_bytes > 0 and device.free_bytes < ROOM_TO_MEASURE
-        if is_full or device.name in self._failures:
+        if is_too_full(device) or device.name in self._failures:
             return False
         return device.name in self._suspects or not self._has_speed(key)
 
@@ -121,12 +120,22 @@ class DeviceSpeeds:
                 self._remembered.put(f"{key} redo", redo_at)
         except PacktrainError as error:
             log.warning("%s failed its check: %s", device.name, error)
-            failure = driver_failure(error) if device.is_gpu else ""
-            why = f"Its driver {failure}; update it, then restart Packtrain." if failure else error
+            why = blame_on_driver(device, error) or error
             self._failures[device.name] = f"{device.name} ({device.description}) is not used. {why}"
             # The next process then checks it too.
             self._remembered.forget(key)
         self._suspects.discard(device.name)
+
+
+def is_too_full(device: Device) -> bool:
+    # With no size at all, its driver has failed, and the check will say so.
+    return device.is_gpu and device.total_bytes > 0 and device.free_bytes < ROOM_TO_MEASURE
+
+
+def blame_on_driver(device: Device, error: PacktrainError) -> str:
+    """Why its check failed, as a sentence. Empty if that was no driver's doing."""
+    failure = driver_failure(error) if device.is_gpu else ""
+    return failure and f"Its driver {failure}; update it, then restart Packtrain."
 
 
 def speed_key(inventory: Inventory, device: Device, threads: int | None) -> str:

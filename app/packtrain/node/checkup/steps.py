@@ -30,7 +30,7 @@ from packtrain.planning.names import LOCAL
 from packtrain.planning.plan import Placement
 from packtrain.planning.rules import with_attention_on
 from packtrain.planning.values import Device
-from packtrain.processes.gpu_switch import backend_of, still_on, switch_off
+from packtrain.processes.gpu_switch import make_way
 from packtrain.processes.machine import default_threads
 from packtrain.processes.parent import Parent
 from packtrain.processes.probe import check_device, measure_device
@@ -39,7 +39,7 @@ from packtrain.protocol.checkup import Checkup, Outcome
 from packtrain.protocol.engine import Inventory, Measured
 from packtrain.protocol.framing import Message, Progress
 from packtrain.protocol.gate import Acknowledged
-from packtrain.sharing.inventory import ROOM_TO_MEASURE
+from packtrain.sharing.inventory import TOO_FULL, blame_on_driver, is_too_full
 from packtrain.storage.home import Home
 from packtrain.units import format_size
 
@@ -143,9 +143,8 @@ class Steps:
         while True:
             gpus = [each for each in listed.devices if each.is_gpu]
             sound = [found for each in gpus if (found := await self._measure(each))]
-            if sound or not gpus or backend_of(gpus[0].name) not in still_on(listed.backends)[:-1]:
+            if sound or not gpus or not make_way(gpus[0].name, listed.backends):
                 break
-            switch_off(backend_of(gpus[0].name))
             listed = await self._node.local.refresh()
         # GPUs first, for whoever does not wait for the end.
         measured = replace(listed, devices=(*sound, *filter(None, [cpu])), cpu=cpu or listed.cpu)
@@ -156,9 +155,14 @@ class Steps:
     async def _measure(self, device: Device) -> Device | None:
         async with self._step(device.name, f"Checking that {device.name} computes correctly") as notes:
             notes.lines.append(_describe_device(device))
-            if device.is_gpu and device.total_bytes and device.free_bytes < ROOM_TO_MEASURE:
-                raise PacktrainError("It is too full to be tried; close what uses it, and try again.")
-            await check_device(device.name)
+            if is_too_full(device):
+                raise PacktrainError(TOO_FULL)
+            try:
+                await check_device(device.name)
+            except PacktrainError as error:
+                # The engine's own last words follow, for whoever reads the report.
+                notes.lines += filter(None, [blame_on_driver(device, error)])
+                raise
             notes.lines.append("It gives the known answer.")
         if not notes.is_fine:
             return None
