@@ -1,3 +1,5 @@
+from msgspec.structs import replace
+
 from packtrain.node.doctor import Finding, check_sharing
 from packtrain.node.node import Node
 from packtrain.ui.actions.base import Actions
@@ -5,8 +7,13 @@ from packtrain.ui.actions.base import Actions
 
 class ShareActions(Actions):
     def start(self, *, may_open_pairing: bool = True) -> None:
+        devices = self._store.state.local_devices
+        # The gate would find a GPU that has failed here, offer only that, and then have nothing to lend.
+        shows_no_gpu = bool(devices) and not any(each.is_gpu for each in devices)
+
         async def start(node: Node) -> None:
-            await node.sharing.start(node.share_options())
+            options = node.share_options()
+            await node.sharing.start(replace(options, cpu=options.cpu or shows_no_gpu))
             if may_open_pairing and not any(computer.borrows for computer in node.pool.computers()):
                 await node.sharing.open_pairing()
 

@@ -14,6 +14,7 @@ from packtrain.ui.look.notice import Notice
 from packtrain.ui.state import State
 
 NO_GPU = "No GPU was found, so the CPU and RAM are shared instead."
+GPU_UNUSED = "Meanwhile, sharing lends the CPU and RAM."
 
 
 class ThisComputer(Frame):
@@ -23,6 +24,7 @@ class ThisComputer(Frame):
         self._status = Label("● Sharing", "good")
         self._paused = Label("● Paused", "small")
         self._meters = DeviceMeters()
+        self.gpu_problem = Notice()
         self._note = Paragraph(kind="small")
         self.share_cpu = TickBox("Also share the CPU and RAM", actions.set_share_cpu)
         self.share = Button("", actions.start, kind="primary")
@@ -42,7 +44,8 @@ class ThisComputer(Frame):
                 row(
                     Picture("icons/laptop", "text", 20), title, self._status, self._paused, spacing=10, grow=1
                 ),
-                *(self.pairing, self._meters, self._note, self.share_cpu, self.loans, self.address),
+                *(self.pairing, self._meters, self.gpu_problem, self._note, self.share_cpu),
+                *(self.loans, self.address),
                 *(
                     self.outcome,
                     self.problem,
@@ -66,8 +69,13 @@ class ThisComputer(Frame):
         shared = {device.name: device for device in state.sharing.devices} if state.sharing else {}
         self._meters.show_devices([shared.get(each.name, each) for each in state.local_devices], state)
         has_gpu = any(device.is_gpu for device in state.local_devices)
-        if state.local_devices:
-            self._note.say(state.gpu_advice or ("" if has_gpu else NO_GPU))
+        self.gpu_problem.say("" if has_gpu else state.gpu_advice)
+        if has_gpu:
+            self._note.say(state.gpu_advice)
+        elif state.gpu_advice:
+            self._note.say("" if state.sharing else GPU_UNUSED)
+        elif state.local_devices:
+            self._note.say(NO_GPU)
         else:
             self._note.say("" if state.problem else "Looking at its devices…")
         self.share_cpu.setVisible(has_gpu)
