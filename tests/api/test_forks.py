@@ -68,3 +68,20 @@ def test_a_forked_child_can_neither_use_nor_harm_nor_keep_what_its_parent_holds(
             parent.kill()
         wait_until(lambda: not any(map(is_running, held)), 30)
         assert is_running(child)
+
+
+def test_a_llama_on_this_computers_cpu_works_on_in_a_forked_child(tmp_path):
+    code = """
+import os, signal, sys, packtrain
+llama = packtrain.Llama(sys.argv[1], n_threads=2, n_threads_batch=2, n_gpu_layers=0, verbose=False)
+def text():
+    llama.reset()
+    return llama("Once", max_tokens=2, temperature=0)["choices"][0]["text"]
+before = text()
+if not os.fork():
+    signal.alarm(30)
+    os._exit(text() != before)
+sys.exit(os.wait()[1] or text() != before)
+"""
+    model = write_random_model(tmp_path / "model.gguf", layers=1)
+    subprocess.run([sys.executable, "-c", code, model], check=True)

@@ -1,6 +1,7 @@
 """The engine's libraries, and the functions in them that llama-cpp-python does not bind."""
 
 import ctypes
+import functools
 import logging
 import os
 import sys
@@ -47,6 +48,12 @@ if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
 
 _base, _ggml, _rpc, _llama = map(_library, ("ggml-base", "ggml", "ggml-rpc", "llama"))
+
+# A forked child would wait for ever for OpenMP's threads, which it does not inherit. Once they have been
+# dismissed, each process starts its own again. Only a build with OpenMP has the function.
+if sys.platform != "win32" and (_dismiss_threads := getattr(_base, "omp_pause_resource_all", None)):
+    _OMP_PAUSE_SOFT = 1
+    os.register_at_fork(before=functools.partial(_dismiss_threads, _OMP_PAUSE_SOFT))
 
 
 def _bind(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
