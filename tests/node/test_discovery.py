@@ -1,6 +1,7 @@
 """What a watching node lists as its network changes, in namespaces. Run with -s to see the times."""
 
 import contextlib
+import shutil
 import signal
 import time
 
@@ -86,6 +87,27 @@ def test_computers_appear_soon_and_show_as_gone_without_a_goodbye(network):
 
     laptop.on.link_down()
     within(OFFLINE_S, "own link down", lambda: "this computer has no network" in listed()["desk"]["problem"])
+
+
+def test_a_copied_home_folder_is_named_everywhere_and_gets_a_new_identity(network, tmp_path):
+    laptop, desk = map(network.computer, ("laptop", "desk"))
+    desk.lend_to(laptop)
+    shutil.copytree(desk.home.root, tmp_path / "attic")
+    attic = network.computer("attic").share()
+    listed = network.watch(laptop)
+    for one, other in ((desk, attic), (attic, desk)):
+        wait_until(lambda one=one: one.sharing.all("copied"), BUSY_MACHINE_S)
+        assert one.sharing.one("copied")["address"] == other.address
+    assert "home folder" in findings(attic)["Sharing"]["text"]
+    assert "Two computers answer as desk" in wait_until(lambda: listed().get("desk", {}).get("warning"))
+    assert not findings(laptop)["desk"]["is_fine"]
+
+    assert "with laptop" in attic.refused("new-identity")
+    attic.run("new-identity", "--yes")
+    assert attic.sharing.finish() == 0
+    attic.share()
+    wait_until(lambda: listed().get("attic", {}).get("can_pair") and not listed()["desk"]["warning"])
+    assert listed()["desk"]["devices"] and hosts_of(listed, "desk")[0] == desk.on.address
 
 
 def test_late_interfaces_a_new_address_and_a_new_name_are_followed(network):

@@ -84,7 +84,7 @@ async def test_questions_go_on_after_zeroconfs_own_have_ended(monkeypatch):
     monkeypatch.setattr(discovery, "AsyncServiceBrowser", note_browser)
     monkeypatch.setattr(Zeroconf, "async_send", send_once_allowed)
     async with (
-        discovery.announced([LOOPBACK], 9, fingerprint, "desk"),
+        discovery.announced([LOOPBACK], 9, fingerprint, "desk", fingerprint[:16]),
         discovery.browsing([LOOPBACK], lambda _, each: heard.append(each and each.fingerprint)),
     ):
         browsers[0].query_scheduler.stop()

@@ -23,6 +23,7 @@ from packtrain.protocol.checkup import Outcome
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Address, Loan, Pairing, Sharing
+from packtrain.sharing.copies import copied_home
 from packtrain.sharing.store import StoreContents, StoredModel
 from packtrain.storage.settings import Settings
 from packtrain.ui.chat_state import ChatList
@@ -165,6 +166,9 @@ def recovering(**changes):
     return interrupted(is_replying=True, reloading="recovering", **changes)
 
 
+COPY = Address("192.168.1.9", 17451)
+
+
 def sharing(pairing, *loans, computers=(), warning="", **fields):
     gate = Sharing("laptop", 17451, ("192.168.1.7",), (GPU,), pairing, loans, **fields)
     return replace(FIRST, sharing=gate, computers=computers, sharing_warning=warning)
@@ -244,6 +248,12 @@ SCREENS = {
             Computer("a", "attic", can_pair=True, introduced_by=("studio",), lends_for=("studio",)),
         ),
     ),
+    "share-copied": sharing(
+        Pairing(),
+        copy_at=COPY,
+        problems=(copied_home(COPY),),
+    ),
+    "new-identity": replace(sharing(Pairing(), copy_at=COPY), question=Question("new identity")),
     "share-limits": sharing(Pairing(), paused=True, memory_limit=6 * GB, thread_limit=4),
     "share-unheard": sharing(Pairing(), warning=UNHEARD, problems=("CUDA1 computes wrong answers.",)),
     "about": replace(POOL, shows_about=True),

@@ -14,7 +14,7 @@ from packtrain.cli.forward import forward
 from packtrain.cli.housekeeping import eject, store
 from packtrain.cli.models import models
 from packtrain.cli.output import Output
-from packtrain.cli.owner import pause, resume, status
+from packtrain.cli.owner import new_identity, pause, resume, status
 from packtrain.cli.planning import bench, plan
 from packtrain.cli.serve import serve
 from packtrain.cli.share import share
@@ -35,6 +35,7 @@ LAST_LINES_S = 1.0
         status,
         pause,
         resume,
+        new_identity,
         devices,
         doctor,
         models,

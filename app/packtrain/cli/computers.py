@@ -128,10 +128,11 @@ async def devices(run: Run, servers: tuple[str, ...]) -> None:
             offers=computer.offers,
             lends_for=computer.lends_for,
             problem=computer.problem,
+            warning=computer.warning,
             unencrypted=computer.is_server,
         )
-        if computer.problem:
-            output.say(computer.problem)
+        if computer.problem or computer.warning:
+            output.say(computer.problem or computer.warning)
         elif computer.is_server and not computer.lends:
             output.say(
                 f"{computer.announced_as} ({computer.name}) is an unencrypted llama.cpp server; "

@@ -1,9 +1,10 @@
-"""Commands for a computer that is already sharing."""
+"""The owner's commands for a computer that shares."""
 
 import click
 import msgspec
 
 from packtrain.cli.running import Run, on_node
+from packtrain.errors import PacktrainError
 from packtrain.network.pairing import minutes_left
 from packtrain.units import format_size
 
@@ -36,6 +37,24 @@ async def resume(run: Run) -> None:
     _show(run)
 
 
+@click.command("new-identity")
+@click.option("--yes", is_flag=True, help="Go on although this computer's pairings end.")
+@on_node
+async def new_identity(run: Run, yes: bool) -> None:
+    """Make this a computer of its own, after its home folder was copied from another."""
+    if (paired := [each.name for each in run.node.pool.computers() if not each.is_server]) and not yes:
+        raise PacktrainError(
+            f"This ends this computer's pairing with {', '.join(paired)}, "
+            "and keeps its chats, models and settings; to go on, run: packtrain new-identity --yes"
+        )
+    await run.node.renew_identity()
+    run.output.event("new-identity")
+    run.output.say(
+        "This computer has a new identity, and is not sharing. Pair it again, under a name of its own:"
+    )
+    run.output.say("  packtrain share --pair --name NAME")
+
+
 def _show(run: Run) -> None:
     output, now = run.output, run.node.sharing.state
     if not now:
@@ -54,6 +73,7 @@ def _show(run: Run) -> None:
         pairing=bool(now.pairing.code),
         memory_limit=now.memory_limit,
         thread_limit=now.thread_limit,
+        problems=now.problems,
         loans=msgspec.to_builtins(now.loans),
         introductions=[{"name": name, "by": by} for name, by in now.introductions],
     )

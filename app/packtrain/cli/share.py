@@ -112,6 +112,8 @@ def _show(output: Output, now: Sharing, before: Sharing | None) -> None:
     for name, by in set(now.introductions) - set(before.introductions if before else ()):
         output.event("introduced", name=name, by=by)
         output.say(f"{name} may use this computer, introduced by {by}.")
+    if now.copy_at and now.copy_at != (before and before.copy_at):
+        output.event("copied", address=str(now.copy_at))
     for problem in set(now.problems) - set(before.problems if before else ()):
         output.say(problem)
     if now.paused != bool(before and before.paused):

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import hashlib
 import re
 import secrets
+import uuid
 import zlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from ipaddress import IPv4Address
+from pathlib import Path
 
 from zeroconf import BadTypeInNameException, DNSQuestionType, IPVersion, ServiceInfo, ServiceStateChange
 from zeroconf.asyncio import AsyncServiceBrowser, AsyncServiceInfo, AsyncZeroconf
@@ -50,8 +53,15 @@ def parse_server_announcement(info: ServiceInfo, own_hosts: list[str]) -> Server
     return ServerAnnouncement(clean_name(name), Address(min(hosts, key=distance), info.port))
 
 
-def announced(hosts: list[str], port: int, fingerprint: str, name: str) -> AbstractAsyncContextManager[None]:
-    return _published(SERVICE, fingerprint[:16], hosts, port, {"id": fingerprint, "name": name})
+def instance_name(fingerprint: str, folder: Path) -> str:
+    """What a node is announced under. It outlasts a restart, but differs for a copy of its home folder."""
+    return hashlib.sha256(f"{fingerprint} {uuid.getnode()} {folder!a}".encode()).hexdigest()[:16]
+
+
+def announced(
+    hosts: list[str], port: int, fingerprint: str, name: str, instance: str
+) -> AbstractAsyncContextManager[None]:
+    return _published(SERVICE, instance, hosts, port, {"id": fingerprint, "name": name})
 
 
 def announced_as_server(hosts: list[str], port: int, name: str) -> AbstractAsyncContextManager[None]:

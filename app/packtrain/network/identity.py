@@ -1,12 +1,12 @@
 """A node's identity: a self-signed certificate, and the TLS contexts that prove it."""
 
+import contextlib
 import functools
 import hashlib
 import os
 import secrets
 import ssl
 import tempfile
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -20,10 +20,12 @@ def fingerprint(certificate: bytes) -> str:
     return hashlib.sha256(certificate).hexdigest()
 
 
-@dataclass(frozen=True)
 class Identity:
-    path: Path
-    certificate: bytes
+    """The key and certificate in a file. It follows that file, which another process may renew."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._certificate = _read_certificate(path)
 
     @classmethod
     def open(cls, path: Path) -> "Identity":
@@ -31,24 +33,40 @@ class Identity:
             with full_disk_explained(path.parent):
                 _create(path)
         try:
-            pem = path.read_text(encoding="ascii")
-            identity = cls(path, ssl.PEM_cert_to_DER_cert(pem[pem.index(_CERTIFICATE_START) :]))
-            _context(path, ssl.PROTOCOL_TLS_SERVER, ())
+            identity = cls(path)
+            identity.server_context(())
         except (ValueError, OSError) as error:
             raise PacktrainError(f"{path} is damaged; delete it, then pair your computers again.") from error
         return identity
 
+    @property
+    def certificate(self) -> bytes:
+        with contextlib.suppress(ValueError, OSError):
+            self._certificate = _read_certificate(self.path)
+        return self._certificate
+
+    def renew(self) -> None:
+        """No computer that was paired with the old one knows the new one."""
+        with full_disk_explained(self.path.parent):
+            _create(self.path, replacing=True)
+
     def server_context(self, trusted: tuple[bytes, ...]) -> ssl.SSLContext:
         """Lets in only clients with one of these certificates. With none, it asks for none: for pairing."""
-        return _context(self.path, ssl.PROTOCOL_TLS_SERVER, trusted)
+        return _context(self.path, self.certificate, ssl.PROTOCOL_TLS_SERVER, trusted)
 
     def client_context(self, trusted: bytes | None) -> ssl.SSLContext:
         """Accepts only a server with this certificate. With None, any: for pairing."""
-        return _context(self.path, ssl.PROTOCOL_TLS_CLIENT, (trusted,) if trusted else ())
+        return _context(self.path, self.certificate, ssl.PROTOCOL_TLS_CLIENT, (trusted,) if trusted else ())
+
+
+def _read_certificate(path: Path) -> bytes:
+    pem = path.read_text(encoding="ascii")
+    return ssl.PEM_cert_to_DER_cert(pem[pem.index(_CERTIFICATE_START) :])
 
 
 @functools.lru_cache(maxsize=64)
-def _context(path: Path, side: int, trusted: tuple[bytes, ...]) -> ssl.SSLContext:
+def _context(path: Path, own: bytes, side: int, trusted: tuple[bytes, ...]) -> ssl.SSLContext:
+    """`own` is the file's certificate, and only a part of the cache's key."""
     context = ssl.SSLContext(side)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname = False
@@ -73,7 +91,7 @@ def is_certificate(data: bytes) -> bool:
     return True
 
 
-def _create(path: Path) -> None:
+def _create(path: Path, *, replacing: bool = False) -> None:
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes
     from cryptography.hazmat.primitives.asymmetric import ec
@@ -92,7 +110,7 @@ def _create(path: Path) -> None:
         .sign(key, hashes.SHA256())
     )
     with FileLock(f"{path}.lock"):
-        if path.exists():
+        if path.exists() and not replacing:
             return
         # A temporary file is readable by its owner alone from its first moment.
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:

@@ -70,6 +70,9 @@ class Link:
     certificate: bytes
     # What the other node calls itself. Untrusted.
     name: str
+    # As in Welcome.
+    instance: str = ""
+    has_copy: bool = False
 
 
 def peer_certificate(channel: Channel) -> bytes:
@@ -87,7 +90,10 @@ async def connect_as_stranger(identity: Identity, name: str, addresses: Sequence
 
 
 async def quickest(identity: Identity, contact: Contact) -> Link:
-    """As `connect`, by the route with the shortest round trip: the cable, where there is Wi-Fi too."""
+    """As `connect`, by the route with the shortest round trip: the cable, where there is Wi-Fi too.
+
+    Where two computers have the same identity, it keeps to the one at the first address.
+    """
     links: dict[Link, float] = {}
 
     async def time_route(address: Address) -> None:
@@ -104,7 +110,10 @@ async def quickest(identity: Identity, contact: Contact) -> Link:
     try:
         await _first_success(routes, contact.name)
         await asyncio.wait(routes, timeout=ROUTE_TRIAL_S)
-        winner = min(links, key=links.__getitem__)
+        if any(each.has_copy for each in links):
+            await asyncio.wait(routes[:1])
+        usual = {each.instance for each in links if each.address == contact.addresses[0]}
+        winner = min(links, key=lambda each: (each.instance not in usual, links[each]))
         return winner
     finally:
         await cancel(*routes)
@@ -219,7 +228,7 @@ async def _open(identity: Identity, name: str, address: Address, trusted: bytes 
         if isinstance(error, asyncio.IncompleteReadError):
             raise ConnectionResetError from error
         raise
-    return Link(channel, address, certificate, welcome.name)
+    return Link(channel, address, certificate, welcome.name, welcome.instance, welcome.has_copy)
 
 
 def _check_banner(banner: bytes, name: str) -> None:

@@ -125,7 +125,9 @@ async def check_sharing(pool: Pool, sharing: Steering) -> Finding:
             f"Other computers will not find this one; {_ALLOW}, or add it there as {address}.",
         )
     if state.paused:
-        return Finding("Sharing", False, "Sharing is paused; run: packtrain resume")
+        return Finding(
+            "Sharing", False, " ".join((*state.problems, "Sharing is paused; run: packtrain resume"))
+        )
     return Finding("Sharing", not state.problems, " ".join((f"Sharing at {address}.", *state.problems)))
 
 
@@ -143,9 +145,8 @@ async def _lender(pool: Pool, lender: Lender) -> Finding:
     text = (
         f"Offers {devices} at {lender.contact.addresses[0]}, {1000 * (lender.round_trip_s or 0):.1f} ms away."
     )
-    return Finding(
-        name, not lender.inventory.problems, " ".join((text, *unheard, *lender.inventory.problems))
-    )
+    problems = [*filter(None, [lender.warning]), *lender.inventory.problems]
+    return Finding(name, not problems, " ".join((text, *unheard, *problems)))
 
 
 def _blocked(name: str, address: Address) -> str:

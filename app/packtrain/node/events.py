@@ -34,6 +34,8 @@ class Computer(Struct, frozen=True):
     round_trip_s: float | None = None
     # Why a paired computer cannot be used, as a sentence.
     problem: str = ""
+    # What is wrong with one that can be used, as sentences.
+    warning: str = ""
     paused: bool = False
     # The names of those who vouched for it, if it was only introduced.
     introduced_by: tuple[str, ...] = ()

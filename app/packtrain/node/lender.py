@@ -57,18 +57,36 @@ class Lender:
     def has_forgotten_us(self) -> bool:
         return isinstance(self.problem, NotPairedError)
 
+    @property
+    def warning(self) -> str:
+        """What is wrong, although it can be used."""
+        if not (self.inventory and self.inventory.has_copy):
+            return ""
+        return (
+            f"Two computers answer as {self.name}, because one has a copy of the other's home folder. "
+            f"The one at {self.contact.addresses[0]} is used. "
+            "The copy needs a new identity, which its window and packtrain doctor offer."
+        )
+
     async def reach(self, hints: tuple[Address, ...], own_hosts: Sequence[str]) -> None:
         """Connects, unless it is connected and has no new route to try. A failure is kept in `problem`."""
         routes: set[Address | str] = {*hints, *own_hosts}
         is_news = len(hints) > 1 and routes != self._routes
         if self._link and not is_news:
             return
-        contact = replace(self.contact, addresses=tuple(dict.fromkeys((*hints, *self.contact.addresses))))
+        contact = replace(
+            self.contact,
+            addresses=tuple(dict.fromkeys((*self.contact.addresses[:1], *hints, *self.contact.addresses))),
+        )
         try:
             link = await (quickest if len(contact.addresses) > 1 else connect)(self._identity, contact)
         except PacktrainError as error:
             if not self._link:
                 self.lose(error)
+            return
+        if self._link and link.instance != self._link.instance:  # a copy of it, and no route to it
+            link.channel.close()
+            self._routes = routes
             return
         async with self._turn:
             self.close()

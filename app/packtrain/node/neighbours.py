@@ -28,7 +28,7 @@ FIRST_OBSTACLE_LOOK_S, LAST_OBSTACLE_LOOK_S = 2.0, 60.0
 class Neighbours:
     def __init__(
         self,
-        own_fingerprint: str,
+        own_fingerprint: Callable[[], str],
         on_change: Callable[[], None],
         on_server: Callable[[str, ServerAnnouncement | None], None],
     ) -> None:
@@ -64,7 +64,7 @@ class Neighbours:
     def note(self, source: str, announcement: Announcement | None) -> None:
         self._by_source.pop(source, None)
         self._silent.discard(source)
-        if announcement and announcement.fingerprint == self._own_fingerprint:
+        if announcement and announcement.fingerprint == self._own_fingerprint():
             self.hears_itself = True
         elif announcement:
             self._by_source[source] = announcement

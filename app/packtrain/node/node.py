@@ -142,6 +142,11 @@ class Node:
             await self.sharing.set_limits(memory, threads)
         return settings
 
+    async def renew_identity(self) -> None:
+        """For a copied home folder. Sharing stops and pairings end; chats, models and settings stay."""
+        async with self.sharing.stopped():
+            self.pairings.renew_identity()
+
     async def tell_gate_the_name(self) -> None:
         if self.sharing.state:
             await self.sharing.set_name(self.settings().name)

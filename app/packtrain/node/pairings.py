@@ -129,6 +129,13 @@ class Pairings:
         self._pool.publish()
         return peer.name
 
+    def renew_identity(self) -> None:
+        """Forgets every pairing and tells nobody, as they go on with the original of a copied home folder."""
+        self._identity.renew()
+        for peer in self._peers.all():
+            self._peers.remove(peer.certificate)
+        self._pool.publish()
+
     def _peer(self, name: str) -> Peer:
         peers = self._peers.all()
         peer = next((each for each in peers if same_name(each.name, name)), None)

@@ -39,7 +39,9 @@ class Pool:
         our_name: Callable[[], str],
         emit: Emit,
     ) -> None:
-        self.neighbours = Neighbours(fingerprint(identity.certificate), self._note_routes, self._note_server)
+        self.neighbours = Neighbours(
+            lambda: fingerprint(identity.certificate), self._note_routes, self._note_server
+        )
         self.servers = servers
         self._identity = identity
         self._peers = peers
@@ -272,6 +274,7 @@ class Pool:
             devices=lender.inventory.devices if lender and lender.inventory and not problem else (),
             round_trip_s=lender.round_trip_s if lender else None,
             problem=str(problem or ""),
+            warning=lender.warning if lender else "",
             paused=bool(lender and lender.inventory and lender.inventory.paused),
             introduced_by=peer.introduced_by,
             offers=peer.offers,

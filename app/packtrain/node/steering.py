@@ -132,6 +132,21 @@ class Steering:
                 await asyncio.wait([self._following], timeout=STOP_DEADLINE_S)
             await self.close()
 
+    @contextlib.asynccontextmanager
+    async def stopped(self) -> AsyncIterator[None]:
+        """Stops any sharing, and lets none start meanwhile."""
+        await self.attach()
+        await self.stop()
+        lock = FileLock(self._home.sharing_lock, timeout=ORDER_DEADLINE_S, thread_local=False)
+        try:
+            await asyncio.to_thread(lock.acquire)
+        except Timeout:
+            raise SilentGateError from None
+        try:
+            yield
+        finally:
+            lock.release()
+
     async def close(self) -> None:
         if self._following:
             await cancel(self._following)

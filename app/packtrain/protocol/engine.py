@@ -27,6 +27,8 @@ class Inventory(Message, frozen=True):
     used_by: tuple[str, ...] = ()
     # From a gate: what its computer calls itself now.
     name: str = ""
+    # From a gate: another computer shares with its identity.
+    has_copy: bool = False
 
 
 class MeasureDevice(Message, frozen=True):

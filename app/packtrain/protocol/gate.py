@@ -51,6 +51,10 @@ class Welcome(Message, frozen=True):
     """The first message inside TLS."""
 
     name: str
+    # Tells apart two computers that have one identity, because a home folder was copied.
+    instance: str = ""
+    # It has found such another.
+    has_copy: bool = False
 
 
 # Pairing
@@ -227,3 +231,5 @@ class Sharing(Message, frozen=True):
     problems: tuple[str, ...] = ()
     # Lent, but not yet filled, so that the system still calls it available.
     promised_ram: Size = 0
+    # Where another computer shares with this one's identity. `problems` says so too.
+    copy_at: Address | None = None

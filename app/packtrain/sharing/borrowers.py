@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 
+from msgspec.structs import replace
+
 from packtrain.errors import FaultError, PacktrainError, ProtocolError
 from packtrain.network.identity import is_certificate
 from packtrain.network.link_speed import answer_bursts
@@ -19,7 +21,6 @@ from packtrain.protocol.gate import (
     OpenTunnel,
     Ping,
     Unpair,
-    Welcome,
 )
 from packtrain.protocol.hosting import DescribeModel, DownloadModel, Eject, Ejected, Host, ListModels, Survey
 from packtrain.sharing import catalogue
@@ -46,7 +47,7 @@ class Borrowers:
         """Any number of questions, or one lease, hosted model or download."""
         estate = self._estate
         estate.borrower(certificate)
-        channel.send(Welcome(estate.name))
+        channel.send(estate.welcome())
         try:
             while True:
                 async with asyncio.timeout(IDLE_LIMIT_S):
@@ -67,7 +68,7 @@ class Borrowers:
     def serve_bulk(self, link: SocketChannel, certificate: bytes) -> None:
         """Runs on the link's own thread."""
         self._estate.borrower(certificate)
-        link.send(Welcome(self._estate.name))
+        link.send(self._estate.welcome())
         request = link.receive(OpenTunnel | OfferWeights | OfferModel | FetchModel | Burst)
         if isinstance(request, Burst):
             answer_bursts(link, request)
@@ -107,7 +108,7 @@ class Borrowers:
                 self._follow_name(borrower, name)
                 if fresh:
                     await estate.measure()
-                return estate.ledger.inventory()
+                return replace(estate.ledger.inventory(), has_copy=bool(estate.copy_at))
             case Survey():
                 return await catalogue.survey(
                     estate, borrower.certificate, question, tuple(each.running for each in hosted)

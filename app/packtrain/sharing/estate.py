@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from packtrain.errors import IdleError, PacktrainError
 from packtrain.models.library import Library
-from packtrain.network.identity import Identity
+from packtrain.network.discovery import instance_name
+from packtrain.network.identity import Identity, fingerprint
 from packtrain.network.link_speed import LinkSpeeds
 from packtrain.planning.placement import introduction_needed
 from packtrain.planning.values import CPU
 from packtrain.processes.probe import list_devices
 from packtrain.protocol.engine import Inventory, check_engine_versions
-from packtrain.protocol.gate import Contact, ShareOptions
+from packtrain.protocol.gate import Address, Contact, ShareOptions, Welcome
 from packtrain.sharing.inventory import DeviceSpeeds
 from packtrain.sharing.ledger import Ledger
 from packtrain.sharing.owner_loads import OwnerLoads, allocated_by_owner
@@ -34,6 +35,9 @@ class Estate:
         self.home = home
         self._database = Database(home.database)
         self.identity = Identity.open(home.identity)
+        self.instance = instance_name(fingerprint(self.identity.certificate), home.root)
+        # Where another computer shares with the same identity.
+        self.copy_at: Address | None = None
         self.peers = Peers(self._database)
         self.library = Library(home, self._database)
         self.store = Store(home, self._database)
@@ -65,6 +69,9 @@ class Estate:
     @property
     def name(self) -> str:
         return self.ledger.options.name
+
+    def welcome(self) -> Welcome:
+        return Welcome(self.name, self.instance, has_copy=bool(self.copy_at))
 
     def settings(self) -> Settings:
         return read_settings(self._database)

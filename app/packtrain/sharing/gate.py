@@ -19,6 +19,7 @@ from packtrain.processes.tasks import Background, first_of
 from packtrain.protocol.gate import Acknowledged, Contact, PairBegin, ShareOptions, Welcome
 from packtrain.sharing.awake import stay_awake
 from packtrain.sharing.borrowers import Borrowers
+from packtrain.sharing.copies import watch_for_copies
 from packtrain.sharing.door import Door, listen
 from packtrain.sharing.estate import Estate
 from packtrain.sharing.owners import Owners
@@ -82,8 +83,10 @@ async def _be_findable(estate: Estate, owners: Owners, door: Door, port: int) ->
         owners.tell()
         try:
             door.move_to(listening_hosts(hosts), port)
-            async with announced(hosts, port, fingerprint(estate.identity.certificate), estate.name):
-                await first_of(hosts_changed(hosts), owners.renamed.wait())
+            async with announced(
+                hosts, port, fingerprint(estate.identity.certificate), estate.name, estate.instance
+            ):
+                await first_of(hosts_changed(hosts), owners.renamed.wait(), watch_for_copies(estate, hosts))
         except (OSError, PortError) as error:
             log.warning("Cannot announce this computer on %s: %s", hosts, error)
             await hosts_changed(hosts)

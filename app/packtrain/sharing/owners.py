@@ -1,6 +1,7 @@
 """What this node's own window and commands may ask of the gate."""
 
 import asyncio
+from ipaddress import ip_address
 
 from packtrain.errors import PacktrainError
 from packtrain.processes.channel import Channel
@@ -14,8 +15,8 @@ from packtrain.protocol.gate import (
     Sharing,
     Steer,
     StopSharing,
-    Welcome,
 )
+from packtrain.sharing.copies import copied_home
 from packtrain.sharing.estate import Estate
 from packtrain.sharing.pairing_window import PairingWindow
 
@@ -35,7 +36,9 @@ class Owners:
         self._pause_problem = ""
 
     async def serve(self, channel: Channel) -> None:
-        channel.send(Welcome(self._estate.name))
+        channel.send(self._estate.welcome())
+        if not ip_address(channel.writer.get_extra_info("peername")[0]).is_loopback:
+            return  # a copy of this computer's home folder, which has learnt what it came for
         if isinstance(await channel.receive(Steer | ReservationsChanged), Steer):
             await self._obey(channel)
         else:
@@ -62,8 +65,18 @@ class Owners:
             paused=ledger.paused,
             memory_limit=ledger.options.memory,
             thread_limit=ledger.options.threads,
+            copy_at=estate.copy_at,
             promised_ram=ledger.promised_ram(),
-            problems=tuple(filter(None, (self._pause_problem, *ledger.inventory().problems))),
+            problems=tuple(
+                filter(
+                    None,
+                    (
+                        estate.copy_at and copied_home(estate.copy_at),
+                        self._pause_problem,
+                        *ledger.inventory().problems,
+                    ),
+                )
+            ),
         )
         for owner in self._steering:
             owner.send(state)

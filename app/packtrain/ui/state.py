@@ -27,7 +27,7 @@ from packtrain.ui.load_draft import LoadDraft
 from packtrain.ui.models_page import ModelsPage
 from packtrain.ui.wording import reworded
 
-QuestionKind = Literal["pair", "unpair", "use", "address", "use server", "remove server"]
+QuestionKind = Literal["pair", "unpair", "use", "address", "use server", "remove server", "new identity"]
 
 
 class Question(Struct, frozen=True):

@@ -10,6 +10,7 @@ from packtrain.ui.chat.options import OptionsDialog
 from packtrain.ui.chat.pane import ChatPane
 from packtrain.ui.computers.dialogs import (
     AddressDialog,
+    NewIdentityDialog,
     PairDialog,
     RemoveServerDialog,
     UnpairDialog,
@@ -56,6 +57,7 @@ class Window(QWidget):
         self.pair_dialog = PairDialog(self, controls.pairing)
         self.unpair_dialog = UnpairDialog(self, controls.pairing)
         self.use_dialog = UseDialog(self, controls.pairing)
+        self.identity_dialog = NewIdentityDialog(self, controls.pairing, controls.sharing.start)
         self.address_dialog = AddressDialog(self, controls.pairing)
         self.use_server_dialog = UseServerDialog(self, controls.pairing)
         self.remove_server_dialog = RemoveServerDialog(self, controls.pairing)
@@ -88,6 +90,7 @@ class Window(QWidget):
             self.pair_dialog,
             self.unpair_dialog,
             self.use_dialog,
+            self.identity_dialog,
             self.use_server_dialog,
             self.remove_server_dialog,
         )

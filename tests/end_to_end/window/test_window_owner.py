@@ -1,5 +1,6 @@
 """The owner's panel, the tray and Settings."""
 
+import shutil
 import subprocess
 import sys
 
@@ -73,6 +74,20 @@ def test_a_borrower_that_offers_itself_is_used_once_the_owner_says_so(user, stud
     click(card.use)
     click(user.window.use_dialog.confirm)
     until(lambda: card.computer.lends and not card.use.isVisible())
+
+
+def test_a_copy_gets_a_new_identity_and_can_be_paired_at_once(user, studio, laptop, computer, home, tmp_path):
+    panel, before = user.this_computer, home.identity.read_text()
+    shutil.copytree(home.root, tmp_path / "original", ignore=shutil.ignore_patterns("sharing.*"))
+    computer("original").share()
+    until(panel.new_identity.isVisible)
+    assert "copy of the other's home folder" in said(panel.problem)
+    click(panel.new_identity)
+    click(user.window.identity_dialog.confirm)
+    until(panel.pairing.isVisible)
+    assert home.identity.read_text() != before and user.state.sharing.name == studio
+    assert not panel.new_identity.isVisible() and not any(each.borrows for each in user.state.computers)
+    laptop.run("pair", f"127.0.0.1:{user.state.sharing.port}", said(panel.pairing.code))
 
 
 def test_limits_hold_at_once_and_the_next_time(user, studio, laptop, tiny_model):

@@ -28,6 +28,13 @@ class PairActions(Actions):
     def use(self, computer: Computer) -> None:
         self._answer(lambda node: node.pairings.use(computer.name), lambda _: self.dismiss())
 
+    def renew_identity(self, on_done: Callable[[], object]) -> None:
+        def done(_: None) -> None:
+            self.dismiss()
+            on_done()
+
+        self._answer(lambda node: node.renew_identity(), done)
+
     def add_address(self, address: str) -> None:
         self._answer(lambda node: node.pairings.add_address(address), self._offer_to_pair)
 

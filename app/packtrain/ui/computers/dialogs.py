@@ -117,6 +117,20 @@ class UseDialog(QuestionDialog):
         super().__init__(parent, actions, lambda: actions.use(self.computer))
 
 
+class NewIdentityDialog(QuestionDialog):
+    kind = "new identity"
+    heading = "Give this computer a new identity?"
+    explanation = (
+        "Do this on the computer that got the copy. Its chats, models and settings stay. "
+        "Its pairings stay with the other computer, so pair this one again, "
+        "and give it a name of its own in Settings."
+    )
+    verb, busy_verb = "New identity", "Changing…"
+
+    def __init__(self, parent: QWidget, actions: PairActions, share_again: Callable[[], object]) -> None:
+        super().__init__(parent, actions, lambda: actions.renew_identity(share_again))
+
+
 class AddressDialog(QuestionDialog):
     kind = "address"
     heading = "Add by address"

@@ -38,7 +38,7 @@ class OtherComputer(Frame):
         self.meters.show_devices(computer.devices, state)
         # Being paused or switched off is no fault.
         is_fault = not computer.paused and not _is_offline(computer)
-        self.problem.say(state.reworded(computer.problem) if is_fault else "")
+        self.problem.say(state.reworded(computer.problem) or computer.warning if is_fault else "")
         self.note.say(_note(computer))
 
 
@@ -48,7 +48,7 @@ def _is_offline(computer: Computer) -> bool:
 
 def _note(computer: Computer) -> str:
     notes = [computer.problem] if _is_offline(computer) else []
-    if computer.introduced_by:
+    if computer.introduced_by and (computer.borrows or not computer.lends_for):
         notes.append(f"Introduced by {' and '.join(computer.introduced_by)}.")
     if computer.lends_for:
         notes.append(

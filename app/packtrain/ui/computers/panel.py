@@ -19,7 +19,7 @@ class ComputersPanel(Frame):
         super().__init__("panel")
         self.setAccessibleName("Computers")
         self.setFixedWidth(WIDTH)
-        self.this_computer = ThisComputer(controls.sharing)
+        self.this_computer = ThisComputer(controls.sharing, lambda: controls.pairing.ask("new identity"))
         self.others = KeyedColumn[str, OtherComputer](lambda _: OtherComputer(controls.pairing), spacing=12)
         self.servers = KeyedColumn[str, ServerCard](lambda _: ServerCard(controls.pairing), spacing=12)
         self.obstacle = Notice()

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 from PySide6.QtCore import Qt
 
 from packtrain.protocol.gate import Pairing, Sharing
@@ -18,7 +20,7 @@ GPU_UNUSED = "Meanwhile, sharing lends the CPU and RAM."
 
 
 class ThisComputer(Frame):
-    def __init__(self, actions: ShareActions) -> None:
+    def __init__(self, actions: ShareActions, ask_for_new_identity: Callable[[], object]) -> None:
         super().__init__("card")
         self._name = Line(kind="small")
         self._status = Label("● Sharing", "good")
@@ -34,6 +36,7 @@ class ThisComputer(Frame):
         self.pairing = PairingCode(actions)
         self.outcome = Notice(is_problem=False)
         self.problem = Notice()
+        self.new_identity = Button("New identity for this one", ask_for_new_identity)
         self.loans = Loans()
         self.limits = Limits(actions)
         self.address = Paragraph(kind="small")
@@ -49,7 +52,7 @@ class ThisComputer(Frame):
                 *(
                     self.outcome,
                     self.problem,
-                    column(self.pair, self.share, row(self.pause, self.stop), self.limits),
+                    column(self.new_identity, self.pair, self.share, row(self.pause, self.stop), self.limits),
                 ),
                 spacing=12,
                 margins=(14, 14),
@@ -103,6 +106,7 @@ class ThisComputer(Frame):
         self.pairing.show_pairing(pairing)
         self.outcome.say(pairing.outcome)
         self.address.say(_address(sharing) if sharing else "")
+        self.new_identity.setVisible(bool(sharing and sharing.copy_at))
         self.loans.setVisible(sharing is not None)
         if sharing:
             self.loans.show_sharing(sharing)
