@@ -5,6 +5,7 @@ import getpass
 import socket
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gguf
 import numpy as np
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from packtrain.errors import PacktrainError
 from packtrain.models.generated import write_model
 from packtrain.node.checkup import steps
-from packtrain.node.checkup.comparing import compare_gpu_memory, compare_logits, compare_ram
+from packtrain.node.checkup.comparing import compare_gpu_memory, compare_logits, compare_ram, compare_speeds
 from packtrain.node.checkup.privacy import Censor
 from packtrain.node.checkup.sizing import DENSE, WITH_EXPERTS, choose_shape
 from packtrain.planning.values import Device, DeviceProfile
@@ -153,6 +154,16 @@ def test_logits_that_are_not_numbers_are_wrong_wherever_they_come(position):
     assert compare_logits(found, expected).is_fine
     found[position] = np.full(8, np.nan, np.float32).tobytes()
     assert not compare_logits(found, expected).is_fine
+
+
+def test_a_speed_that_is_far_out_is_called_slower_or_faster():
+    predicted = SimpleNamespace(tokens_per_s=100, prompt_tokens_per_s=3000, load_s=8)
+    timings = SimpleNamespace(tokens_per_s=90, prompt_tokens_per_s=10, prompt_tokens=1024)
+    assert [each.line for each in compare_speeds(predicted, timings, load_s=3.2)] == [
+        "Replies: 100 tok/s predicted, 90 measured.",
+        "Prompts of 1,024 tokens: 3,000 tok/s predicted, 10 measured, 300 times slower.",
+        "Loading: 8 s predicted, 3.2 measured, 2.5 times faster.",
+    ]
 
 
 def test_memory_that_cannot_be_told_or_accounted_for_is_said_to_be():

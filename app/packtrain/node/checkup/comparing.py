@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from packtrain.node.benchmark import Timings
+from packtrain.planning.advice import format_rate
 from packtrain.planning.plan import Cost
 from packtrain.units import MB, format_size
 
@@ -80,21 +81,22 @@ def compare_ram(confirmed: int, resident: Sequence[int], file_bytes: int) -> Com
 
 
 def compare_speeds(predicted: Cost, timings: Timings, load_s: float) -> list[Comparison]:
+    prompt = f"Prompts of {timings.prompt_tokens:,} tokens"
     speeds = (
-        ("Replies", "tokens_per_s", "tokens/s", timings.tokens_per_s),
-        (
-            f"A prompt of {timings.prompt_tokens:,}",
-            "prompt_tokens_per_s",
-            "tokens/s",
-            timings.prompt_tokens_per_s,
-        ),
+        ("Replies", "tokens_per_s", "tok/s", timings.tokens_per_s),
+        (prompt, "prompt_tokens_per_s", "tok/s", timings.prompt_tokens_per_s),
         ("Loading", "load_s", "s", load_s),
     )
     comparisons = []
     for label, name, unit, measured in speeds:
         expected = getattr(predicted, name)
-        ratio = measured / expected
-        remark = "" if 1 / NOTABLE_FACTOR < ratio < NOTABLE_FACTOR else f" That is {ratio:.2g} times as much."
-        line = f"{label}: {expected:,.1f} {unit} predicted, {measured:,.1f} measured.{remark}"
+        remark = _how_far_out(expected / measured if unit == "s" else measured / expected)
+        line = f"{label}: {format_rate(expected)} {unit} predicted, {format_rate(measured)} measured{remark}."
         comparisons.append(Comparison(True, line, {f"predicted_{name}": expected, name: measured}))
     return comparisons
+
+
+def _how_far_out(times_faster: float) -> str:
+    factor = max(times_faster, 1 / times_faster)
+    way = "faster" if times_faster > 1 else "slower"
+    return f", {format_rate(factor)} times {way}" if factor >= NOTABLE_FACTOR else ""
