@@ -72,7 +72,7 @@ class ThisComputer(Frame):
         shared = {device.name: device for device in state.sharing.devices} if state.sharing else {}
         self._meters.show_devices([shared.get(each.name, each) for each in state.local_devices], state)
         has_gpu = any(device.is_gpu for device in state.local_devices)
-        self.gpu_problem.say("" if has_gpu else state.gpu_advice)
+        self.gpu_problem.say(_gpu_problem(state))
         if has_gpu:
             self._note.say(state.gpu_advice)
         elif state.gpu_advice:
@@ -90,7 +90,8 @@ class ThisComputer(Frame):
     def _show_switch(self, state: State) -> None:
         change = state.sharing_change
         is_on = change == "stopping" or (state.sharing is not None and change != "starting")
-        self.share.relabel("Starting…" if change else "Share this GPU", "power")
+        what = "computer" if _gpu_problem(state) else "GPU"
+        self.share.relabel("Starting…" if change else f"Share this {what}", "power")
         self.stop.relabel("Stopping…" if change else "Stop sharing", "power")
         for button, is_shown in ((self.share, not is_on), (self.stop, is_on)):
             button.setVisible(is_shown)
@@ -110,6 +111,11 @@ class ThisComputer(Frame):
         self.loans.setVisible(sharing is not None)
         if sharing:
             self.loans.show_sharing(sharing)
+
+
+def _gpu_problem(state: State) -> str:
+    """Why no GPU is used, where there seems to be one."""
+    return "" if any(each.is_gpu for each in state.local_devices) else state.gpu_advice
 
 
 def _address(sharing: Sharing) -> str:
