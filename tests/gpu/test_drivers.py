@@ -1,11 +1,14 @@
+import asyncio
+
 import pytest
 
 from packtrain.node import doctor
-from packtrain.node.events import LocalDevicesChanged
+from packtrain.node.events import LoadProgress, LocalDevicesChanged
 from packtrain.planning.plan import Placement
 from packtrain.processes import probe
 from packtrain.units import GB, MB
-from tests.support.nodes import events_of, greedy, last_reply, load
+from tests.support.nodes import borrow, events_of, greedy, last_reply, load
+from tests.support.waiting import eventually
 
 BOTH = ("cuda", "vulkan")
 
@@ -84,3 +87,14 @@ async def test_a_gpu_that_is_full_is_not_blamed_and_is_measured_later(own_card, 
     assert not outlook.local_problems
     gpu.set(other_programs_bytes=0)
     assert (await names_and_advice(node))[0] == ["CPU"]
+
+
+async def test_a_borrower_hears_how_far_a_long_measurement_has_got(node, card, gpu_computer):
+    gpu = card(fault_CUDA="hang")
+    desk = gpu_computer("desk", gpu, measured=())
+    await borrow(node, desk, "--device", "CUDA0")
+    asking = asyncio.create_task(node.pool.refresh())
+    [first, *_] = await eventually(lambda: events_of(node, LoadProgress))
+    assert first.progress.step == "Measuring desk's CUDA0, once"
+    gpu.set(fault_CUDA="crash")
+    await asking

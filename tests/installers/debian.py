@@ -4,7 +4,6 @@ Run it as root. It needs Debian's debootstrap, qemu-user, xvfb, xdotool, systemd
 With no newer .deb, the upgrade installs the same one again.
 """
 
-import asyncio
 import contextlib
 import json
 import os
@@ -15,20 +14,14 @@ import tempfile
 from pathlib import Path
 
 from msgspec import msgpack
-from msgspec.structs import replace
 
 from packtrain.chat.conversation import Exchange
-from packtrain.processes.probe import list_devices
-from packtrain.sharing.inventory import speed_key
-from packtrain.storage.database import Database
-from packtrain.storage.remembered import Remembered
 from tests.benchmarks.models import starter as get_starter
 from tests.installers.debian_root import DebianRoot
 from tests.installers.screen import screen
 from tests.installers.smoke import QUESTION, check_chats, passed
 from tests.support.computers import Computer, children_in_role
 from tests.support.lab import Lab
-from tests.support.speeds import USUAL_SPEED
 from tests.support.waiting import wait_until
 
 APART = ("unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
@@ -47,7 +40,10 @@ def check_install(root, deb):
     tools = root.run("sh", "-c", "for tool in python3 python cc gcc; do command -v $tool; done; true")
     assert not tools, tools
     libraries = f"find {APP}/ -type f -name '*.so*' -exec env LD_LIBRARY_PATH={APP}/_internal ldd {{}} +"
-    assert not {line for line in root.run("sh", "-c", libraries).splitlines() if "not found" in line}
+    missing = {
+        line.split()[0] for line in root.run("sh", "-c", libraries).splitlines() if "not found" in line
+    }
+    assert missing <= {"libcuda.so.1"}, missing
     subprocess.run(
         ["desktop-file-validate", root.path("/usr/share/applications/packtrain.desktop")], check=True
     )
@@ -72,13 +68,34 @@ def check_pairing(laptop, desk, *options):
     passed(f"{laptop.name} finds {desk.name} and pairs with it by name")
 
 
-def skip_measuring(computer, name):
-    """Timing a software GPU takes minutes, and on a busy machine outlasts the probe's deadline."""
-    [found] = [each for each in computer.run("devices").all("device") if each["id"] == f"local/{name}"]
-    inventory = asyncio.run(list_devices())
-    device = replace(inventory.cpu, name=name, description=found["description"])
-    with contextlib.closing(Database(computer.home.database)) as database:
-        Remembered(database).put(speed_key(inventory, device, 1), USUAL_SPEED)
+def check_software_gpu(laptop, gpu, model):
+    """It is measured like any other, which takes minutes. The planner would rather use the laptop's CPU."""
+    gpu.share("--pair", device=None)
+    laptop.run("pair", gpu.address, gpu.code)
+    chat = laptop.run(
+        "chat",
+        model,
+        "--run-on",
+        gpu.name,
+        "--prompt",
+        QUESTION,
+        "--max-tokens",
+        8,
+        "--temperature",
+        0,
+        timeout=1800,
+    )
+    assert [each["id"] for each in chat.one("plan")["devices"]] == ["gpu/Vulkan0"] and "Paris" in chat.text
+    passed("software Vulkan is shared by default, measured, planned for and answers")
+    check_chats(laptop, gpu, model, "Vulkan0", tokens=8)
+
+
+def check_cuda_without_driver(root, laptop):
+    if any(root.path(APP).resolve().rglob("gpu-ggml-cuda.so")):
+        assert "built for CPU, CUDA, Vulkan" in laptop.start("doctor").next("finding")["text"]
+        assert [each["id"] for each in laptop.run("devices").all("device")][:1] == ["local/CPU"]
+        assert "gpu-ggml-cuda.so needs a driver" in laptop.home.log.read_text()
+        passed("the CUDA edition does without NVIDIA's driver")
 
 
 def check_children(desk):
@@ -165,7 +182,7 @@ def check_upgrade(root, newer, laptop, desk, model, display, window):
 
 def check_removal(root, laptop, desk):
     before = sorted(laptop.home.root.rglob("*"))
-    root.run("apt-get", "purge", "--yes", "packtrain")
+    root.run("apt-get", "purge", "--yes", "^packtrain")
     desk.sharing.process.wait(30)
     assert not root.path("/opt/packtrain").exists()
     assert sorted(laptop.home.root.rglob("*")) == before
@@ -182,15 +199,14 @@ def main(deb, newer=None):
         check_first_window(root, here, display)
         laptop = stack.enter_context(root.computer("laptop", here))
         desk = stack.enter_context(root.computer("desk", lab.host()))
+        check_cuda_without_driver(root, laptop)
         check_pairing(laptop, desk)
         check_chats(laptop, desk, model)
         check_children(desk)
         check_crashing_driver(root, lab.host(), model)
         root.install("mesa-vulkan-drivers")
         with root.computer("gpu", lab.host(), "GGML_VK_VISIBLE_DEVICES=0") as gpu:
-            skip_measuring(gpu, "Vulkan0")
-            check_pairing(laptop, gpu, "--device", "Vulkan0")
-            check_chats(laptop, gpu, model, "Vulkan0", tokens=8)
+            check_software_gpu(laptop, gpu, model)
         check_old_cpu(root, starter)
         window = (*root.user("laptop", here, f"DISPLAY={display.display}"), "packtrain")
         check_upgrade(root, root.bring(newer or deb), laptop, desk, model, display, window)

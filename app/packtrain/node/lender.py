@@ -1,7 +1,7 @@
 """A paired node whose devices we may use: our link to it, and what it last said."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 from typing_extensions import TypeForm
@@ -19,12 +19,13 @@ from packtrain.network.links import (
 )
 from packtrain.planning.names import clean_name
 from packtrain.planning.values import Device
+from packtrain.processes.runner import receive_after_progress
 from packtrain.processes.tasks import first_of
 from packtrain.protocol.engine import Inventory
-from packtrain.protocol.framing import M, Message, plain_text
+from packtrain.protocol.framing import M, Message, Progress, plain_text
 from packtrain.protocol.gate import SILENCE_LIMIT_S, Address, AskStatus, Contact
 
-# A device's first measurement takes a few seconds, and far longer on a slow one.
+# For listing its devices, and between two reports of measuring one.
 MEASURE_DEADLINE_S = 180.0
 # A held link that is slower than this to answer is given up, and made anew.
 PING_DEADLINE_S = 2.0
@@ -32,7 +33,12 @@ MAX_LISTED = 16
 
 
 class Lender:
-    def __init__(self, identity: Identity, contact: Contact) -> None:
+    def __init__(
+        self,
+        identity: Identity,
+        contact: Contact,
+        on_progress: Callable[[Progress], object] = lambda progress: None,
+    ) -> None:
         self.contact = contact
         # What it calls itself. Untrusted.
         self.own_name = ""
@@ -40,6 +46,7 @@ class Lender:
         self.round_trip_s: float | None = None
         self.problem: PacktrainError | None = None
         self._identity = identity
+        self._on_progress = on_progress
         self._link: Link | None = None
         # The addresses of both computers, when the held link was chosen.
         self._routes: set[Address | str] = set()
@@ -167,10 +174,12 @@ class Lender:
             self._link.channel.close()
         self._link = None
 
+    def _report(self, progress: Progress) -> None:
+        self._on_progress(replace(progress, step=plain_text(progress.step)))
+
     async def _exchange(self, link: Link, request: Message, answer: TypeForm[M], deadline_s: float) -> M:
         try:
-            async with asyncio.timeout(deadline_s):
-                link.channel.send(request)
-                return await link.channel.receive(answer)
+            link.channel.send(request)
+            return await receive_after_progress(link.channel, answer, self._report, deadline_s)
         except OSError as error:
             raise UnreachableError(self.contact.name) from error

@@ -10,7 +10,7 @@ from packtrain.errors import PacktrainError
 from packtrain.network.identity import Identity, fingerprint
 from packtrain.network.links import UnreachableError
 from packtrain.network.plain import ServerAnnouncement
-from packtrain.node.events import Computer, ComputersChanged, Emit, Obstructed
+from packtrain.node.events import Computer, ComputersChanged, Emit, LoadProgress, Obstructed
 from packtrain.node.lender import Lender
 from packtrain.node.local_devices import LocalDevices
 from packtrain.node.neighbours import DISCOVERY_S, Neighbours
@@ -194,7 +194,9 @@ class Pool:
             self._lenders.pop(certificate).close()
         for certificate, peer in paired.items():
             if certificate not in self._lenders:
-                self._lenders[certificate] = Lender(self._identity, peer.contact)
+                self._lenders[certificate] = Lender(
+                    self._identity, peer.contact, lambda each: self._emit(LoadProgress(each))
+                )
             self._lenders[certificate].rename(peer.name)
 
     def _note_server(self, source: str, announcement: ServerAnnouncement | None) -> None:

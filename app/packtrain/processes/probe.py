@@ -1,6 +1,5 @@
 """Questions for the engine, each put to a short-lived child so that native code never loads here."""
 
-import asyncio
 import logging
 import sys
 from collections.abc import Callable
@@ -27,7 +26,7 @@ from packtrain.protocol.engine import (
     ModelHeader,
     ReadModel,
 )
-from packtrain.protocol.framing import M, Message, Progress
+from packtrain.protocol.framing import M, Message
 from packtrain.protocol.gate import Acknowledged
 
 log = logging.getLogger(__name__)
@@ -100,14 +99,12 @@ async def _ask(
     deadline_s: float = DEADLINE_S,
     on_progress: Callable[[float], object] = lambda fraction: None,
 ) -> M:
-    def note_step(progress: Progress) -> None:
-        deadline.reschedule(asyncio.get_running_loop().time() + deadline_s)
-        on_progress(progress.fraction)
-
     try:
-        async with asyncio.timeout(deadline_s) as deadline, child_process(Role.PROBE) as probe:
+        async with child_process(Role.PROBE) as probe:
             probe.send(question)
-            return await receive_after_progress(probe, answer, note_step)
+            return await receive_after_progress(
+                probe, answer, lambda now: on_progress(now.fraction), deadline_s
+            )
     except TimeoutError:
         raise SilentEngineError(
             f"The engine was silent for {deadline_s} s; check the GPU's driver and the model's drive."

@@ -166,8 +166,15 @@ class UnloadedError(PacktrainError):
 
 
 async def receive_after_progress(
-    stream: Stream, answer: TypeForm[M], on_progress: Callable[[Progress], object]
+    stream: Stream,
+    answer: TypeForm[M],
+    on_progress: Callable[[Progress], object],
+    silence_s: float | None = None,
 ) -> M:
-    while isinstance(message := await stream.receive(cast(Any, answer) | Progress), Progress):
+    """Raises TimeoutError if nothing at all comes for `silence_s`."""
+    while True:
+        async with asyncio.timeout(silence_s):
+            message = await stream.receive(cast(Any, answer) | Progress)
+        if not isinstance(message, Progress):
+            return cast(M, message)
         on_progress(message)
-    return cast(M, message)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from typing import NoReturn
 
 from msgspec.structs import replace
 
@@ -9,7 +10,7 @@ from packtrain.errors import FaultError, PacktrainError, ProtocolError
 from packtrain.network.identity import is_certificate
 from packtrain.network.link_speed import answer_bursts
 from packtrain.processes.channel import Channel, SocketChannel
-from packtrain.processes.tasks import Background
+from packtrain.processes.tasks import Background, first_of
 from packtrain.protocol.content import Burst, FetchModel, OfferModel, OfferWeights
 from packtrain.protocol.framing import Failure, Message
 from packtrain.protocol.gate import (
@@ -59,7 +60,7 @@ class Borrowers:
                     return await self._hosting.serve(channel, borrower, request)
                 if isinstance(request, DownloadModel):
                     return await catalogue.serve_download(estate, channel, request)
-                channel.send(await self._answer(borrower, request))
+                channel.send(await self._answer(channel, borrower, request))
         except asyncio.CancelledError:
             raise FaultError(
                 f"{estate.name} stopped sharing; share there again, or load without it."
@@ -100,14 +101,21 @@ class Borrowers:
         finally:
             watching.cancel()
 
-    async def _answer(self, borrower: Peer, question: Question) -> Message:
+    async def _report_measuring(self, channel: Channel) -> NoReturn:
+        """A GPU that compiles its kernels takes minutes, which the borrower must not take for silence."""
+        while True:
+            await asyncio.sleep(HEARTBEAT_S)
+            if progress := self._estate.measuring:
+                channel.send(progress)
+
+    async def _answer(self, channel: Channel, borrower: Peer, question: Question) -> Message:
         estate = self._estate
         hosted = self._hosting.models_of(borrower.certificate)
         match question:
             case AskStatus(fresh, name):
                 self._follow_name(borrower, name)
                 if fresh:
-                    await estate.measure()
+                    await first_of(estate.measure(), self._report_measuring(channel))
                 return replace(estate.ledger.inventory(), has_copy=bool(estate.copy_at))
             case Survey():
                 return await catalogue.survey(

@@ -13,9 +13,10 @@ from packtrain.network.discovery import instance_name
 from packtrain.network.identity import Identity, fingerprint
 from packtrain.network.link_speed import LinkSpeeds
 from packtrain.planning.placement import introduction_needed
-from packtrain.planning.values import CPU
+from packtrain.planning.values import CPU, Device
 from packtrain.processes.probe import list_devices
 from packtrain.protocol.engine import Inventory, check_engine_versions
+from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Address, Contact, ShareOptions, Welcome
 from packtrain.sharing.inventory import DeviceSpeeds
 from packtrain.sharing.ledger import Ledger
@@ -46,6 +47,8 @@ class Estate:
         self.speeds = DeviceSpeeds(home, Remembered(self._database))
         self._inventory = inventory
         self.listed_at = time.monotonic()
+        # How far it has got, while a device is being measured.
+        self.measuring: Progress | None = None
         self._turn = asyncio.Lock()
         loop = asyncio.get_running_loop()
 
@@ -83,11 +86,18 @@ class Estate:
 
     async def measure(self) -> None:
         """Brings speeds and the GPUs' free memory up to date."""
+
+        def note(device: Device, fraction: float) -> None:
+            self.measuring = Progress(f"Measuring {self.name}'s {device.name}, once", fraction)
+
         async with self._turn:
             threads, ledger = self.ledger.options.threads, self.ledger
-            while not await self.speeds.measure(self._inventory, threads, [*ledger.offered, CPU]):
-                await self._list_devices()
-                ledger.offer_among(self._inventory.devices)
+            try:
+                while not await self.speeds.measure(self._inventory, threads, [*ledger.offered, CPU], note):
+                    await self._list_devices()
+                    ledger.offer_among(self._inventory.devices)
+            finally:
+                self.measuring = None
             if ledger.offered != [CPU] and time.monotonic() - self.listed_at > FRESH_S:
                 await self._list_devices()
             ledger.note_devices(self.speeds.known(self._inventory, threads))
