@@ -58,19 +58,30 @@ def without_system(messages: Sequence[ChatMessage]) -> Sequence[ChatMessage]:
 
 def in_strict_turns(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
     """The user starts and the two alternate, with one call at a time and no later system message."""
-    results = {each.call_id: each for each in messages if each.role == "tool"}
+    results = _results_by_call(messages)
     start = int(messages[0].role == "system")
     turns = list(messages[:start])
     if [each.role for each in messages[start : start + 1]] != ["user"]:
         turns.append(ChatMessage("user", ""))
-    for each in messages[start:]:
+    for position, each in enumerate(messages[start:], start):
         if each.calls:
             for index, call in enumerate(each.calls):
                 turns.append(ChatMessage("assistant", "" if index else each.content, (call,)))
-                turns += [results[call.id]] if call.id in results else []
+                turns += filter(None, [results[position, index]])
         elif each.role != "tool":
             turns.append(replace(each, role="user") if each.role == "system" else each)
     return _with_runs_joined(turns)
+
+
+def _results_by_call(messages: Sequence[ChatMessage]) -> dict[tuple[int, int], ChatMessage | None]:
+    """By a call's message and its place there. Some agents use the same ids in every turn."""
+    following: dict[str, ChatMessage] = {}
+    results: dict[tuple[int, int], ChatMessage | None] = {}
+    for position, each in reversed(list(enumerate(messages))):
+        if each.role == "tool":
+            following[each.call_id] = each
+        results |= {(position, index): following.pop(call.id, None) for index, call in enumerate(each.calls)}
+    return results
 
 
 def _with_runs_joined(turns: list[ChatMessage]) -> list[ChatMessage]:
