@@ -38,7 +38,7 @@ def test_the_key_is_bound_to_the_code_and_to_both_certificates(other_view):
 
 
 def test_an_identity_is_kept_and_only_its_owner_can_read_it(home):
-    assert Identity.open(home.identity) == Identity.open(home.identity)
+    assert Identity.open(home.identity).certificate == Identity.open(home.identity).certificate
     assert stat.S_IMODE(home.identity.stat().st_mode) == 0o600
     assert stat.S_IMODE(home.root.stat().st_mode) == 0o700
 

@@ -59,6 +59,14 @@ async def test_allocated_ram_counts_as_used_by_the_system_only_once_it_is_filled
         worker.stdin.write(b"\n")
 
 
+async def test_ram_that_is_lent_on_the_cpu_is_not_offered_through_a_gpu_that_shares_it():
+    unified = Device("MTL0", "", 8 * GB, 4 * GB, uses_ram=True)
+    books = Ledger(Inventory("1", (unified, CPU), CPU), ShareOptions("desk", cpu=True), lambda: None)
+    with books.opened(Account("laptop")) as account:
+        await books.reserve(account, {"CPU": 100 * MB})
+        assert books.inventory().devices[0].free_bytes == 4 * GB - 100 * MB
+
+
 async def test_the_owners_model_is_found_by_a_later_gate_until_its_program_is_killed(
     books, computer, tmp_path
 ):

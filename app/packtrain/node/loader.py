@@ -220,7 +220,8 @@ class Loader:
 
     async def eject_from(self, name: str | None = None) -> list[tuple[str, str]]:
         """Unloads what runs for us on that computer, or on any. Returns computers' and models' names."""
-        lenders = [self.pool.lender(name)] if name else self.pool.lenders()
+        known = [each.name for each in self.pool.computers()]
+        lenders = [self.pool.lender(name)] if name else self.pool.lenders(also=known)
         await asyncio.gather(*map(self.pool.find, lenders))
         if name and not lenders[0].is_connected and lenders[0].problem:
             raise lenders[0].problem

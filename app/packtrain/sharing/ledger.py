@@ -51,6 +51,10 @@ class Account:
         filled = min(self.allocated[CPU], self.ram.bytes) if self.ram else 0
         return +Counter({**self.allocated, CPU: filled})
 
+    @property
+    def unfilled_ram(self) -> int:
+        return self.held[CPU] - self.counted_as_used[CPU]
+
     def recall(self, reason: str) -> None:
         self.recall_reason = self.recall_reason or reason
         self._is_recalled.set()
@@ -202,7 +206,7 @@ class Ledger:
         with self._lock:
             yielding = self._yielding_to(Account(None))
             staying = (each for each in self._accounts if each.borrower and each not in yielding)
-            return sum(each.held[CPU] - each.counted_as_used[CPU] for each in staying)
+            return sum(each.unfilled_ram for each in staying)
 
     def really_free(self, name: str) -> int:
         with self._lock:
@@ -307,6 +311,8 @@ class Ledger:
             name = device.name
             capacity = self._capacity(name)
             left = capacity.bytes - held[name] - (capacity.overhead_bytes if held[name] else 0)
+            if device.uses_ram and device.is_gpu:
+                left -= sum(each.unfilled_ram for each in holders)
             unused = max(0, min(left, device.total_bytes if limit is None else limit))
             free = unused if allowance is None else min(unused, allowance)
             devices[name] = replace(
