@@ -17,10 +17,10 @@ _SIZE = re.compile(r"(\d{1,12}(?:\.\d+|,\d{1,2})?|\.\d+)\s*([kmgt])(?:i?b)?")
 def parse_size(text: str) -> int:
     match = _SIZE.fullmatch(unicodedata.normalize("NFKC", text).strip().lower())
     if not match:
-        raise PacktrainError(f"'{text}' is not a size; give a number and a unit, such as 8G or 512 MB.")
+        raise PacktrainError(f"'{text}' is not a size", "give a number and a unit, such as 8G or 512 MB")
     size = float(match[1].replace(",", ".")) * _UNITS[match[2]]
     if size > MAX_SIZE:
-        raise PacktrainError(f"'{text}' is more than any computer has; give a smaller size, such as 8G.")
+        raise PacktrainError(f"'{text}' is more than any computer has", "give a smaller size, such as 8G")
     return int(size)
 
 
@@ -39,5 +39,5 @@ def parse_count(text: str) -> int:
         unicodedata.normalize("NFKC", text).strip().lower(),
     )
     if not match:
-        raise PacktrainError(f"'{text}' is not a number of tokens; give one such as 8192 or 8k.")
+        raise PacktrainError(f"'{text}' is not a number of tokens", "give one such as 8192 or 8k")
     return int(re.sub(r"\D", "", match[1])) if match[1] else int(match[2]) * KB

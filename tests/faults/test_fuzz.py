@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from zeroconf import ServiceInfo
 
-from packtrain.errors import FaultError, PacktrainError
+from packtrain.errors import Command, FaultError, PacktrainError, Problem
 from packtrain.network.discovery import MAX_ADDRESSES, SERVICE, parse_announcement
 from packtrain.planning.names import MAX_NAME_LENGTH
 from packtrain.processes.channel import BlockingChannel, read_exactly
@@ -22,7 +22,7 @@ MESSAGES = [
     Introduce(Contact("attic", b"certificate", (Address("10.0.0.1", 80),)), True),
     Heartbeat(5),
     Progress("Loading", 0.5),
-    Failure("gone", ("desk/CPU",)),
+    Failure(Problem("gone"), ("desk/CPU",)),
 ]
 
 
@@ -89,7 +89,9 @@ def test_announcements(text, addresses, port):
 @given(st.text(), st.integers(1, 3000), st.booleans())
 def test_another_computers_error_is_short_and_plain(text, repeats, is_fault):
     text = f"\x1b[2J\u202e\n{text}"
-    data = encode(Failure(text * repeats, (text,) * repeats, is_fault))
+    remedy = text if is_fault else Command("introduce", (text,) * repeats)
+    problem = Problem(text * repeats, remedy, "fault" if is_fault else "refusal", text)
+    data = encode(Failure(problem, (text,) * repeats))
     with pytest.raises(PacktrainError) as raised:
         BlockingChannel(io.BytesIO(data), None).receive(Heartbeat)
     error = raised.value

@@ -84,7 +84,7 @@ async def test_an_idle_model_leaves_a_gpu_when_a_game_starts(own_card, home, mon
         await eventually(lambda: gate.listed_at > first_look)
         assert not idle.recall_reason
         gpu.set(other_programs_bytes=8 * GB - 300 * MB)
-        assert "The owner on desk needed the memory" in await eventually(lambda: idle.recall_reason)
+        assert "The owner on desk needed the memory" in str(await eventually(lambda: idle.recall_reason))
         await cancel(watching)
 
 

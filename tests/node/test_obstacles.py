@@ -62,7 +62,7 @@ async def test_a_watching_node_tells_of_a_denial_and_of_its_end(mac, node, monke
     await node.pool.watch()
     await eventually(lambda: events_of(node, Obstructed))
     mac.error = None
-    await eventually(lambda: events_of(node, Obstructed) == [Obstructed(privacy.DENIED), Obstructed("")])
+    await eventually(lambda: events_of(node, Obstructed) == [Obstructed(str(privacy.DENIED)), Obstructed("")])
 
 
 async def test_questions_go_on_after_zeroconfs_own_have_ended(monkeypatch):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from packtrain.errors import FaultError, StallError
+from packtrain.errors import FaultError
 from packtrain.node import recovery
 from packtrain.node.events import PromptProgress, Recovering, Waiting
 from packtrain.node.fault_count import FaultCount
@@ -18,7 +18,7 @@ from tests.support.random_models import write_random_model
 from tests.support.speeds import set_speed
 from tests.support.waiting import eventually
 
-CRASH, STALL = FaultError("It crashed."), StallError("It stopped answering.")
+CRASH, STALL = FaultError("It crashed."), FaultError("It stopped answering.", kind="stall")
 
 
 def counts(fault, fractions):

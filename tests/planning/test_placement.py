@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import PacktrainError, Problem
 from packtrain.planning.placement import draft_plan, make_plan
 from packtrain.planning.plan import MAX_DEVICES, Placement, Rule
 from packtrain.planning.split import apportion, parse_split
@@ -82,7 +82,7 @@ def test_of_equal_computers_the_one_that_has_the_model_runs_it():
 
 def test_a_computer_that_cannot_run_the_model_still_lends():
     local, desk = pool(MODEL, local=[cpu(8)], desk=[gpu(8)])
-    sites = local, replace(desk, cannot_run="Its store is full.")
+    sites = local, replace(desk, cannot_run=Problem("Its store is full."))
     assert make_plan(MODEL, sites, Placement()).layout.lenders == ("desk",)
     with pytest.raises(PacktrainError, match="store is full"):
         make_plan(MODEL, sites, Placement(run_on="DESK"))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from packtrain.errors import PacktrainError, ProtocolError
+from packtrain.errors import PacktrainError, Problem, ProtocolError
 from packtrain.processes.channel import BlockingChannel
 from packtrain.protocol.engine import check_engine_versions
 from packtrain.protocol.framing import LENGTH, MAX_FRAME, Failure, decode, encode
@@ -43,7 +43,7 @@ def test_an_oversized_or_unexpected_message_is_refused():
 
 def test_a_failure_is_raised_in_place_of_any_message():
     with pytest.raises(PacktrainError, match="gone") as raised:
-        channel_reading(encode(Failure("gone", ("desk/CPU",)))).receive(Token)
+        channel_reading(encode(Failure(Problem("gone"), ("desk/CPU",)))).receive(Token)
     assert raised.value.lost == ("desk/CPU",)
 
 

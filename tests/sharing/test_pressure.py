@@ -23,6 +23,6 @@ async def test_an_idle_model_goes_when_the_owners_programs_run_short(home, monke
         await eventually(lambda: len(readings) > 5)
         assert not idle.recall_reason
         readings.append(300 * MB)
-        assert "The owner on desk needed the memory" in await eventually(lambda: idle.recall_reason)
+        assert "The owner on desk needed the memory" in str(await eventually(lambda: idle.recall_reason))
         assert not busy.recall_reason
         await cancel(watching)

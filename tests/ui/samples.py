@@ -228,7 +228,7 @@ SCREENS = {
     "first": FIRST,
     **model_screens(FIRST, POOL),
     "first-no-gpu": replace(FIRST, local_devices=(CPU,), computers=(STUDIO,)),
-    "first-denied": replace(FIRST, obstacle=privacy.DENIED),
+    "first-denied": replace(FIRST, obstacle=str(privacy.DENIED)),
     "fault": replace(
         POOL, problem="Something unexpected went wrong (KeyError: 'x'); the log has the details."
     ),

@@ -92,7 +92,7 @@ class Model:
         if self._loop.is_inherited:
             raise ForkedError
         if not is_named(self.name, str(options.pop("model", "") or self.name)):
-            raise PacktrainError(f"This is {self.name}; call packtrain.load for another model.")
+            raise PacktrainError(f"This is {self.name}", "call packtrain.load for another model")
         given = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
         return Reply(self, chat_request(msgspec.json.encode(options | {"messages": given})))
 
@@ -122,7 +122,7 @@ class Model:
 
     def _check_open(self) -> None:
         if self._loop.is_closed:
-            raise PacktrainError(f"{self.name} was closed; load it again.")
+            raise PacktrainError(f"{self.name} was closed", "load it again")
 
 
 class Reply(Iterator[str]):
@@ -230,5 +230,5 @@ def load(
     try:
         placement = msgspec.convert(wishes, Placement)
     except msgspec.ValidationError as error:
-        raise PacktrainError(f"An option is not valid ({error}); see help(packtrain.load).") from error
+        raise PacktrainError(f"An option is not valid ({error})", "see help(packtrain.load)") from error
     return Model(os.fspath(model), with_servers_named(placement), wait)

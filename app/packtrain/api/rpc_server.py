@@ -76,7 +76,7 @@ def start_rpc_server(
     this warns. There it is also announced, as `_llama-rpc._tcp`.
     """
     if not isinstance(port, int) or port not in range(2**16):
-        raise PacktrainError(f"{port!r} is not a port; give a number up to 65535, or 0 for a free one.")
+        raise PacktrainError(f"{port!r} is not a port", "give a number up to 65535, or 0 for a free one")
     threads = checked_threads(threads) or default_threads()
     address, announced = _resolve(host), []
     if not ipaddress.ip_address(address).is_loopback:
@@ -97,7 +97,7 @@ async def _start(child: Child, start: StartServer) -> int:
         async with asyncio.timeout(START_DEADLINE_S):
             return (await child.receive(WorkerReady)).port
     except TimeoutError:
-        raise PacktrainError(f"The server did not start; check the {start.backend} driver.") from None
+        raise PacktrainError("The server did not start", f"check the {start.backend} driver") from None
 
 
 def _resolve(host: str) -> str:
@@ -106,7 +106,7 @@ def _resolve(host: str) -> str:
         if host.strip():
             return socket.gethostbyname(host.strip())
     raise PacktrainError(
-        f"'{host}' is not a host; give an IPv4 address of this computer, such as {LOOPBACK}."
+        f"'{host}' is not a host", f"give an IPv4 address of this computer, such as {LOOPBACK}"
     )
 
 

@@ -5,5 +5,5 @@ MAX_THREADS = 512
 
 def checked_threads(threads: int | None) -> int | None:
     if threads is not None and not (isinstance(threads, int) and 0 < threads <= MAX_THREADS):
-        raise PacktrainError(f"threads is {threads!r}; give a number from 1 to {MAX_THREADS}.")
+        raise PacktrainError(f"threads is {threads!r}", f"give a number from 1 to {MAX_THREADS}")
     return threads

@@ -88,7 +88,7 @@ class Archive:
             return Conversation(), Draft()
         [(stored_options, draft)] = found
         if _decoded(stored_options, _Format).format > FORMAT:
-            raise PacktrainError("That chat was saved by a newer Packtrain; update Packtrain to open it.")
+            raise PacktrainError("That chat was saved by a newer Packtrain", "update Packtrain to open it")
         options = _decoded(stored_options, _Options)
         exchanges = tuple(_decoded(row, Exchange) for (row,) in rows)
         return Conversation(options.system, exchanges, options.sampling, chat), _decoded(draft, Draft)
@@ -136,7 +136,7 @@ def _decoded(record: bytes, kind: type[T]) -> T:
     try:
         return msgpack.decode(record, type=kind)
     except (DecodeError, UnicodeError, TypeError) as error:
-        raise PacktrainError("That chat is damaged and cannot be opened; start a new one.") from error
+        raise PacktrainError("That chat is damaged and cannot be opened", "start a new one") from error
 
 
 def _one_line(text: str) -> str:

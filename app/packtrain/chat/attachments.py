@@ -22,15 +22,15 @@ class Attachment(Struct, frozen=True):
 
 def read_attachment(path: Path) -> Attachment:
     name = path.name.encode(errors="replace").decode()
-    not_text = PacktrainError(f"{name} is not UTF-8 text; attach text or code, saved as UTF-8.")
+    not_text = PacktrainError(f"{name} is not UTF-8 text", "attach text or code, saved as UTF-8")
     try:
         if not path.is_file():
-            raise PacktrainError(f"{name} is not a file; attach text or code files.")
+            raise PacktrainError(f"{name} is not a file", "attach text or code files")
         if path.stat().st_size > MAX_BYTES:
-            raise PacktrainError(f"{name} is over {format_size(MAX_BYTES)}; attach a part of it.")
+            raise PacktrainError(f"{name} is over {format_size(MAX_BYTES)}", "attach a part of it")
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise PacktrainError(f"Cannot read {name} ({error.strerror}); check its permissions.") from error
+        raise PacktrainError(f"Cannot read {name} ({error.strerror})", "check its permissions") from error
     except UnicodeDecodeError as error:
         raise not_text from error
     if "\0" in text:

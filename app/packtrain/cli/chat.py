@@ -50,7 +50,7 @@ async def chat(
     sampling = Sampling(temperature, seed, max_tokens)
     prompt = read_input(sys.stdin.read) if prompt == "-" else prompt
     if prompt is not None and not prompt.strip():
-        raise PacktrainError("The prompt is empty; give some text to answer.")
+        raise PacktrainError("The prompt is empty", "give some text to answer")
     run.node.recovery.patience_s = None if prompt is None and sys.stdin.isatty() else wait
 
     def show(event: Event) -> None:

@@ -42,7 +42,7 @@ def _list(run: Run, entries: tuple[ChatEntry, ...]) -> None:
 
 async def _export(run: Run, entries: tuple[ChatEntry, ...], folder: Path) -> None:
     if folder.is_file():
-        raise PacktrainError(f"{folder} is a file; give a folder.")
+        raise PacktrainError(f"{folder} is a file", "give a folder")
     unreadable = 0
     async for chat, result in run.node.history.export_each(entries, folder):
         if isinstance(result, PacktrainError):
@@ -54,6 +54,6 @@ async def _export(run: Run, entries: tuple[ChatEntry, ...], folder: Path) -> Non
             run.output.say(str(result))
     if unreadable:
         raise PacktrainError(
-            f"{unreadable} of {len(entries)} chats could not be read, and the rest were exported; "
-            f"keep a copy of {run.node.home.database}, which still holds them."
+            f"{unreadable} of {len(entries)} chats could not be read, and the rest were exported",
+            f"keep a copy of {run.node.home.database}, which still holds them",
         )

@@ -35,7 +35,7 @@ async def doctor(run: Run, full: bool, report: str | None) -> None:
         faulty = [each.subject for each in findings if not each.is_fine]
     if faulty:
         subjects = ("; " if full else ", ").join(faulty)
-        raise PacktrainError(f"Something is wrong with: {subjects}; the remedies are above.")
+        raise PacktrainError(f"Something is wrong with: {subjects}", "the remedies are above")
 
 
 async def _check_fully(run: Run, path: Path) -> list[Outcome]:

@@ -74,7 +74,7 @@ def read_input(read: Callable[[], str]) -> str:
             return read()
     except OSError as error:
         raise PacktrainError(
-            f"Standard input cannot be read ({error.strerror}); give it a file or a pipe."
+            f"Standard input cannot be read ({error.strerror})", "give it a file or a pipe"
         ) from error
 
 

@@ -62,7 +62,7 @@ async def share(
     already = await sharing.attach()
     if already and (wanted or name is not None or port is not None):
         raise PacktrainError(
-            "This computer is already sharing; stop that first to change its name, devices or port."
+            "This computer is already sharing", "stop that first to change its name, devices or port"
         )
     if name is not None:
         node.change_settings(name=clean_name(name))
@@ -77,7 +77,7 @@ async def share(
         usual = node.share_options()
         memory, threads = usual.memory if memory is None else memory, threads or usual.threads
         if not await sharing.start(replace(usual, devices=wanted, memory=memory, threads=threads, port=port)):
-            raise PacktrainError("Another Packtrain began sharing this computer just now; run this again.")
+            raise PacktrainError("Another Packtrain began sharing this computer just now", "run this again")
     if pair:
         await sharing.open_pairing()
     assert sharing.state
@@ -97,7 +97,7 @@ async def share(
             _show(run.output, change.sharing, shown)
             shown = change.sharing
         if pair and not shown.pairing.paired_with:
-            raise PacktrainError("No computer paired; run this again for a new code.")
+            raise PacktrainError("No computer paired", "run this again for a new code")
 
 
 def _show(output: Output, now: Sharing, before: Sharing | None) -> None:

@@ -72,7 +72,7 @@ class Constraint:
 
     def _refusal(self, cause: str) -> RejectedError:
         return RejectedError(
-            f"The schema cannot be enforced ({cause[:300].rstrip(':')}); simplify it.", self._fault
+            f"The schema cannot be enforced ({cause[:300].rstrip(':')})", "simplify it", self._fault
         )
 
     def _compiled(self, request: Generate, opening: str) -> LLMatcher:

@@ -30,14 +30,14 @@ def handles_of_type(*types: int) -> list[int]:
 def local_handle(name: str) -> int:
     handle: int | None = native.device_by_name(name.encode())
     if not handle:
-        raise PacktrainError(f"The device {name} has gone; check its driver, then restart Packtrain.")
+        raise PacktrainError(f"The device {name} has gone", "check its driver, then restart Packtrain")
     return handle
 
 
 def server_handles(endpoint: str) -> list[int]:
     registry = native.rpc_add_server(endpoint.encode())
     if not registry:
-        raise PacktrainError(f"The RPC server at {endpoint} does not answer; load the model again.")
+        raise PacktrainError(f"The RPC server at {endpoint} does not answer", "load the model again")
     return [native.registry_device_at(registry, n) for n in range(native.registry_device_count(registry))]
 
 

@@ -35,7 +35,7 @@ def generate(
     """`traffic` gives the bytes and round trips through all tunnels so far."""
     started, before_prompt = time.perf_counter(), traffic()
     if not all(0 <= token < llama.n_vocab() for token in request.reply_start):
-        raise PacktrainError("That reply was begun by another model; ask again instead of continuing it.")
+        raise PacktrainError("That reply was begun by another model", "ask again instead of continuing it")
     prompt, reading = fitted_prompt(llama, request)
     constraint = _constraint(llama, request, reading.opening)
     biased, biases = _biases(llama, request.sampling)
@@ -110,8 +110,8 @@ def check_logits(llama: Llama) -> None:
     if not math.isfinite(logits.max()):
         llama.reset()  # type: ignore[no-untyped-call]
         raise PacktrainError(
-            "The model computed values that are not numbers; its file or a GPU's driver is faulty, "
-            "so try another split or download it again."
+            "The model computed values that are not numbers",
+            "its file or a GPU's driver is faulty, so try another split or download it again",
         )
 
 

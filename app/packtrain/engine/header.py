@@ -42,7 +42,7 @@ def read_header(path: Path, part: int) -> Header:
     file = native.gguf_open(str(path).encode(), native.GgufParams(no_alloc=True))
     if not file:
         raise PacktrainError(
-            f"{path.name} is cut short, damaged or too new for this engine; download it again."
+            f"{path.name} is cut short, damaged or too new for this engine", "download it again"
         )
     try:
         header = Header(*_values(file), _tensors(file, part))
@@ -50,7 +50,7 @@ def read_header(path: Path, part: int) -> Header:
         native.gguf_free(file)
     missing = max((each.offset + each.size for each in header.tensors), default=0) - path.stat().st_size
     if missing > 0:
-        raise PacktrainError(f"{path.name} is cut short by {format_size(missing)}; download it again.")
+        raise PacktrainError(f"{path.name} is cut short by {format_size(missing)}", "download it again")
     return header
 
 

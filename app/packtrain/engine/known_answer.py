@@ -50,7 +50,7 @@ def check(name: str, remote_handle: int | None = None) -> None:
 
 def compare(name: str, actual: Floats, expected: Floats) -> None:
     if not np.sqrt(np.mean((actual - expected) ** 2)) < TOLERANCE * expected.std():
-        raise PacktrainError(f"{name} gave a wrong answer to a known sum; update its driver.")
+        raise PacktrainError(f"{name} gave a wrong answer to a known sum", "update its driver")
 
 
 def write_random_model(path: Path) -> dict[str, Floats]:

@@ -75,7 +75,7 @@ class _Closed:
     """Stands in for what was freed, which the engine would go on using."""
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise PacktrainError("This Llama was closed, by close() or by its server's stop(); make a new one.")
+        raise PacktrainError("This Llama was closed, by close() or by its server's stop()", "make a new one")
 
 
 class Llama(llama_cpp.Llama):

@@ -127,4 +127,4 @@ def _check_placement(llama: Llama, layout: Layout, handles: dict[str, int]) -> N
     planned = [handles[stage.device.id] for stage in layout.stages for _ in range(stage.layers)]
     # The file may end with draft layers that the engine does not count.
     if actual != planned[: len(actual)] or llama.output_device() != handles[layout.output.id]:
-        raise PacktrainError("The engine did not put the layers where the plan did; try another split.")
+        raise PacktrainError("The engine did not put the layers where the plan did", "try another split")

@@ -41,4 +41,4 @@ def engine_errors_explained(what: str) -> Iterator[None]:
     except (ValueError, RuntimeError) as error:
         cause = _errors[0] if _errors else str(error)
         remedy = "use a shorter context or another split" if "alloc" in cause else "try another model file"
-        raise PacktrainError(f"{what} ({cause}); {remedy}.") from error
+        raise PacktrainError(f"{what} ({cause})", remedy) from error

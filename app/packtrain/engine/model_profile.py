@@ -38,13 +38,13 @@ def read_model(path: Path) -> ModelHeader:
     first, tensors = headers[0], tuple(each for header in headers for each in header.tensors)
     if first.numbers.get("split.count", 0) > len(parts):
         raise PacktrainError(
-            f"{path.name} is one part of a model in {first.numbers['split.count']} parts; "
-            "give the parts their original names and keep them in one folder."
+            f"{path.name} is one part of a model in {first.numbers['split.count']} parts",
+            "give the parts their original names and keep them in one folder",
         )
     if not describes_chat_model({**first.numbers, **first.texts}) or all(
         each.name != INPUT_TENSOR for each in tensors
     ):
-        raise PacktrainError(f"{path.name} is not a chat model; choose a GGUF of a language model.")
+        raise PacktrainError(f"{path.name} is not a chat model", "choose a GGUF of a language model")
     sizes = tuple(each.stat().st_size for each in parts)
     has_switch = _has_reasoning_switch(first)
     profile = _profile(parts, first, tensors)

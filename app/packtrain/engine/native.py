@@ -30,7 +30,7 @@ def _library(name: str) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(next(filter(Path.exists, files), FOLDER / name)))
     except OSError as error:
-        raise PacktrainError(f"The engine cannot be loaded ({error}); install Packtrain again.") from error
+        raise PacktrainError(f"The engine cannot be loaded ({error})", "install Packtrain again") from error
 
 
 if sys.platform == "win32":
@@ -152,4 +152,4 @@ _load_gpu_backend()
 if not device_by_name(b"CPU"):
     load_best_backends(bytes(FOLDER))
 if not device_by_name(b"CPU"):
-    raise PacktrainError("The engine has no code for this CPU; install Packtrain again.")
+    raise PacktrainError("The engine has no code for this CPU", "install Packtrain again")

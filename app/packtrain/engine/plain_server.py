@@ -34,7 +34,7 @@ def serve_plainly(parent: Parent, start: StartServer) -> None:
                 announcing.hold(announced_as_server(list(start.announced), port, name))
             except OSError as error:
                 parent.fail(
-                    PacktrainError(f"The server cannot announce itself ({error}); name another host.")
+                    PacktrainError(f"The server cannot announce itself ({error})", "name another host")
                 )
         parent.send(WorkerReady(port))
 
@@ -47,7 +47,7 @@ def serve_plainly(parent: Parent, start: StartServer) -> None:
     native.rpc_start_server(
         endpoint.encode(), None, start.threads, len(devices), (c_void_p * len(devices))(*devices)
     )
-    raise PacktrainError(f"The engine could not serve {start.backend} at {endpoint}; check its driver.")
+    raise PacktrainError(f"The engine could not serve {start.backend} at {endpoint}", "check its driver")
 
 
 def _handles(backend: str) -> list[int]:
@@ -57,10 +57,10 @@ def _handles(backend: str) -> list[int]:
         return list(map(local_handle, found[backend]))
     others = " or ".join(f"'{each}'" for each in found if found[each])
     if backend not in BACKENDS:
-        raise PacktrainError(f"There is no back end '{backend}'; use {others}.")
+        raise PacktrainError(f"There is no back end '{backend}'", f"use {others}")
     if backend in map(str.lower, native.built_backends()):
-        raise PacktrainError(f"The {backend} back end finds no device; check its driver, or use {others}.")
+        raise PacktrainError(f"The {backend} back end finds no device", f"check its driver, or use {others}")
     raise PacktrainError(
-        f"This engine was built without {backend}; "
-        f"install Packtrain with PACKTRAIN_BACKEND={backend}, or use {others}."
+        f"This engine was built without {backend}",
+        f"install Packtrain with PACKTRAIN_BACKEND={backend}, or use {others}",
     )

@@ -36,7 +36,7 @@ _template = functools.lru_cache(maxsize=1)(Template)
 class _TooLongError(RejectedError):
     def __init__(self, length: str, llama: Llama) -> None:
         remedy = "shorten the message, or load the model with a longer context"
-        super().__init__(f"{length} and the context holds {llama.n_ctx():,} tokens; {remedy}.", "context")
+        super().__init__(f"{length} and the context holds {llama.n_ctx():,} tokens", remedy, "context")
 
 
 def fitted_prompt(llama: Llama, request: Generate) -> tuple[list[int], Reading]:
@@ -46,7 +46,7 @@ def fitted_prompt(llama: Llama, request: Generate) -> tuple[list[int], Reading]:
         _trimmed_prompt(llama, request) if request.may_trim else (*_whole_prompt(llama, request), 0)
     )
     if not tokens:
-        raise PacktrainError("The model's chat template gave no text; try another model.")
+        raise PacktrainError("The model's chat template gave no text", "try another model")
     if (length := len(tokens) + len(begun)) >= llama.n_ctx():
         raise _TooLongError(
             f"The message {'and its reply are' if begun else 'is'} {length:,} tokens long", llama
@@ -92,7 +92,7 @@ def template_of(llama: Llama) -> Template:
 
 def check_token_ids(llama: Llama, tokens: Collection[int], fault: Fault) -> None:
     if tokens and not 0 <= min(tokens) <= max(tokens) < llama.n_vocab():
-        raise RejectedError(f"This model's token ids run from 0 to {llama.n_vocab() - 1}; use those.", fault)
+        raise RejectedError(f"This model's token ids run from 0 to {llama.n_vocab() - 1}", "use those", fault)
 
 
 def _whole_prompt(llama: Llama, request: Generate) -> tuple[list[int], str]:

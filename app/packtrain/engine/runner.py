@@ -133,9 +133,9 @@ def run_runner(parent: Parent) -> None:
             try:
                 send(generate(llama, request, stop, send, borrowing.traffic))
             except RejectedError as error:
-                send(Rejected(str(error), error.fault))
+                send(Rejected(error.problem, error.fault))
             except PacktrainError as error:
-                send(Rejected(str(error)))
+                send(Rejected(error.problem))
 
 
 def _load(

@@ -73,15 +73,15 @@ class Spread:
             server.models.add(model)
         else:
             raise PlacementError(
-                f"No computer named '{name}' lends to this one; pair with it first, or give a HOST:PORT."
+                f"No computer named '{name}' lends to this one", "pair with it first, or give a HOST:PORT"
             )
         if server in self._servers or any(each.node == node for each in self.devices):
-            raise PlacementError(f"rpc_servers has {name} twice; give each once.")
+            raise PlacementError(f"rpc_servers has {name} twice", "give each once")
         self._servers.append(server)
         devices = [replace(each, node=node) for each in server.devices]
         self.devices += devices
         if len(self.devices) > MAX_DEVICES:
-            raise PlacementError(f"The engine takes {MAX_DEVICES} devices at most; give fewer rpc_servers.")
+            raise PlacementError(f"The engine takes {MAX_DEVICES} devices at most", "give fewer rpc_servers")
         self._handles |= zip((each.id for each in devices), server_handles(server.port.endpoint), strict=True)
 
     def options(self, given: dict[str, Any], overrides: Mapping[str, str | int]) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class Spread:
         if self._servers:
             options.setdefault("n_gpu_layers", -1)
             if options.get("split_mode") == _SPLIT_TENSOR:
-                raise PlacementError("Servers cannot share a tensor; use LLAMA_SPLIT_MODE_LAYER.")
+                raise PlacementError("Servers cannot share a tensor", "use LLAMA_SPLIT_MODE_LAYER")
         used = self.devices
         if options.get("split_mode") == _SPLIT_NONE:
             main = options.get("main_gpu", 0)
@@ -140,16 +140,16 @@ class Spread:
         shares = [float(each) for each in split]
         if len(shares) != len(self.devices):
             raise PlacementError(
-                f"tensor_split has length {len(shares)}, not {len(self.devices)}; "
-                f"give a share for each of {self._order}."
+                f"tensor_split has length {len(shares)}, not {len(self.devices)}",
+                f"give a share for each of {self._order}",
             )
         if not all(0 <= each < math.inf for each in shares) or not any(shares):
-            raise PlacementError(f"tensor_split is {shares}; give shares of 0 or more, and not all 0.")
+            raise PlacementError(f"tensor_split is {shares}", "give shares of 0 or more, and not all 0")
         return shares
 
     def _numbered(self, number: int, argument: str) -> Device:
         if number not in range(len(self.devices)):
-            raise PlacementError(f"{argument} has no device {number!r}; count from 0 along {self._order}.")
+            raise PlacementError(f"{argument} has no device {number!r}", f"count from 0 along {self._order}")
         return self.devices[number]
 
     def _override(self, pattern: str, wanted: str | int, used: list[Device]) -> tuple[str, int]:
@@ -160,11 +160,11 @@ class Spread:
             choices = [*self.devices, *(each for each in self._here if each not in self.devices)]
             device = find_device(f"{LOCAL}/{wanted}" if is_local else wanted, choices)
         if device not in used and device.id != f"{LOCAL}/{CPU}":
-            raise PlacementError(f"{device.id} is not among this model's devices; override to another.")
+            raise PlacementError(f"{device.id} is not among this model's devices", "override to another")
         names = matching_tensors(pattern, (each.name for each in self._tensors))
         if not names:
             raise PlacementError(
-                f"The override '{pattern}' matches no tensor; names look like {self._tensors[-1].name}."
+                f"The override '{pattern}' matches no tensor", f"names look like {self._tensors[-1].name}"
             )
         self._overridden = dict.fromkeys(names, device.id) | self._overridden
         return exact_pattern(names), self._handles[device.id]

@@ -62,7 +62,7 @@ class Template:
                 continue
             if all(each.content in text for each in _SAMPLE) and "'type': 'text'" not in text:
                 return
-        raise PacktrainError(f"The model's chat template failed ({cause}); try another model.")
+        raise PacktrainError(f"The model's chat template failed ({cause})", "try another model")
 
     @property
     def has_reasoning_switch(self) -> bool:
@@ -101,7 +101,8 @@ class Template:
             return self._render(without_system(in_strict_turns(messages)), tools, reasoning, protect)
         except Exception as error:
             raise RejectedError(
-                f"The model's chat template refused the messages ({error}); try another model.",
+                f"The model's chat template refused the messages ({error})",
+                "try another model",
                 "messages",
             ) from error
 

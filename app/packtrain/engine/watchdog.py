@@ -75,7 +75,7 @@ class Watchdog:
                 self._left_s = self._limit_s
         node = self._working_node()
         lost = tuple(each.id for each in self._plan.layout.devices_on(node))
-        hung = FaultError(f"The computation on {' or '.join(lost)} hung; check that device's driver.", lost)
+        hung = FaultError(f"The computation on {' or '.join(lost)} hung", "check that device's driver", lost)
         # A plain server has no heartbeats, so there it is as likely the link or the whole process.
         self._fail(silent_server(node, lost) if is_server(node) else hung)
 

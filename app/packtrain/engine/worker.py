@@ -22,4 +22,6 @@ def run_worker(parent: Parent) -> None:
     guard_sockets(start.secret, on_listening=lambda port: parent.send(WorkerReady(port)))
     handles = (c_void_p * len(start.devices))(*map(local_handle, start.devices))
     native.rpc_start_server(f"{LOOPBACK}:0".encode(), None, start.threads, len(handles), handles)
-    raise PacktrainError(f"The engine could not start on {', '.join(start.devices)}; check the GPU's driver.")
+    raise PacktrainError(
+        f"The engine could not start on {', '.join(start.devices)}", "check the GPU's driver"
+    )

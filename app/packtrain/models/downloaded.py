@@ -90,12 +90,12 @@ def claimed(variant: Variant, models: Path) -> Iterator[None]:
             yield
     except Timeout:
         raise PacktrainError(
-            f"{variant.name} is being downloaded already; wait for that, or stop it."
+            f"{variant.name} is being downloaded already", "wait for that, or stop it"
         ) from None
     except OSError as error:
         raise PacktrainError(
-            f"Cannot change the files of {variant.name} ({error.strerror}); "
-            "eject it if it is loaded, and check the disk."
+            f"Cannot change the files of {variant.name} ({error.strerror})",
+            "eject it if it is loaded, and check the disk",
         ) from error
 
 

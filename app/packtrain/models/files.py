@@ -14,7 +14,7 @@ def parse_path(text: str) -> Path:
     """Takes a path as a file manager copies it, with quotes or spaces around it."""
     given, bare = Path(text), text.strip().strip("\"'")
     if not bare:  # Path would take it for the current folder
-        raise PacktrainError("The name or path is empty; give one.")
+        raise PacktrainError("The name or path is empty", "give one")
     return (given if given.exists() else Path(bare).expanduser()).absolute()
 
 
@@ -42,23 +42,25 @@ def parts_of(path: Path) -> list[Path]:
     parts = [path.with_name(each) for each in part_names(path.name)]
     if missing := [each.name for each in parts if not each.exists()]:
         more = f" and {len(missing) - 1} more" if missing[1:] else ""
-        raise PacktrainError(f"The model lacks its part {missing[0]}{more}; put every part in {path.parent}.")
+        raise PacktrainError(
+            f"The model lacks its part {missing[0]}{more}", f"put every part in {path.parent}"
+        )
     return parts
 
 
 def check_is_gguf(path: Path) -> None:
     try:
         if path.exists() and not path.is_file():
-            raise PacktrainError(f"{path} is not a file; choose a .gguf file.")
+            raise PacktrainError(f"{path} is not a file", "choose a .gguf file")
         with path.open("rb") as file:
             start = file.read(len(MAGIC))
     except FileNotFoundError:
         raise PacktrainError(
-            f"There is no file {path}; check the path, or try the model 'starter'."
+            f"There is no file {path}", "check the path, or try the model 'starter'"
         ) from None
     except OSError as error:
         raise PacktrainError(
-            f"Cannot read {path} ({error.strerror}); check the path and its permissions."
+            f"Cannot read {path} ({error.strerror})", "check the path and its permissions"
         ) from error
     if start != MAGIC:
-        raise PacktrainError(f"{path.name} is not a GGUF model; choose a .gguf file, or download it again.")
+        raise PacktrainError(f"{path.name} is not a GGUF model", "choose a .gguf file, or download it again")

@@ -14,11 +14,12 @@ async def check_usable(hub: Hub, variant: Variant) -> None:
     """Reads only the start of the file. That also shows whether a gated model lets us in."""
     summary = await hub.summary(variant)
     if not summary.is_chat_model:
-        raise PacktrainError(f"{variant.name} is not a chat model; choose a GGUF of a language model.")
+        raise PacktrainError(f"{variant.name} is not a chat model", "choose a GGUF of a language model")
     if not await knows_architecture(summary.architecture):
         raise PacktrainError(
-            f"The engine in Packtrain {__version__} does not know the architecture '{summary.architecture}' "
-            f"of {variant.name}; update Packtrain, or choose another model."
+            f"The engine in Packtrain {__version__} does not know "
+            f"the architecture '{summary.architecture}' of {variant.name}",
+            "update Packtrain, or choose another model",
         )
 
 

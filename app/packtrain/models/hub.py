@@ -84,7 +84,7 @@ class Hub:
                 self._token_file.touch(mode=0o600, exist_ok=False)
                 self._token_file.write_text(token)
         except OSError as error:
-            raise PacktrainError(f"Cannot keep the token ({error.strerror}); check the disk.") from error
+            raise PacktrainError(f"Cannot keep the token ({error.strerror})", "check the disk") from error
 
     async def search(self, words: str) -> tuple[Hit, ...]:
         return (await self.ask(Search(words), Hits)).hits
@@ -110,5 +110,5 @@ class Hub:
 
 def _checked(token: str, source: str) -> str:
     if not re.fullmatch(r"[\x21-\x7e]{0,4096}", token):
-        raise PacktrainError(f"{source} is not a Hugging Face token; copy one from your account's settings.")
+        raise PacktrainError(f"{source} is not a Hugging Face token", "copy one from your account's settings")
     return token

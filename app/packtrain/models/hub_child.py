@@ -46,7 +46,7 @@ def _download(client: HubClient, variant: Variant, models: Path, on_progress: hu
             downloaded.erase(folder)  # the publisher has replaced the files since
             if any(downloaded.final_path(each, folder).exists() for each in variant.files):
                 raise PacktrainError(
-                    f"Another file is in the place of {variant.name}; move it from {folder}."
+                    f"Another file is in the place of {variant.name}", f"move it from {folder}"
                 )
         check_disk(variant, folder, DISK_RESERVE)
         folder.mkdir(parents=True, exist_ok=True)

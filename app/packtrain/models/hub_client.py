@@ -39,7 +39,7 @@ class RateLimitedError(InterruptedTransferError):
             self.wait_s = max(self.wait_s, limit.reset_in_seconds)
         when = f"in {self.wait_s} s" if self.wait_s else "later"
         super().__init__(
-            f"The hub has had too many requests from here; try again {when}. It allows more with a token."
+            "The hub has had too many requests from here", f"try again {when}. It allows more with a token"
         )
 
 
@@ -75,7 +75,9 @@ class HubClient:
         ]
         if not (variants := variants_among(name, found.sha, files)):
             words = re.sub(r"(?i)-gguf$", "", name.partition("/")[2])
-            raise PacktrainError(f"{name} has no GGUF chat model; search for '{words}' to find one that has.")
+            raise PacktrainError(
+                f"{name} has no GGUF chat model", f"search for '{words}' to find one that has"
+            )
         return variants
 
     def read(self, variant: Variant, file: HubFile, start: int, end: int) -> Generator[bytes, None, None]:
@@ -91,7 +93,9 @@ class HubClient:
                     if (position := position + len(piece)) >= stop:
                         break
             if position < stop:
-                raise InterruptedTransferError(f"The hub sent only part of {file.name}; try again to resume.")
+                raise InterruptedTransferError(
+                    f"The hub sent only part of {file.name}", "try again to resume"
+                )
             start = stop
 
     def _decoded(self, path: str, subject: str, kind: type[T]) -> T:
@@ -101,7 +105,7 @@ class HubClient:
             return msgspec.json.decode(body, type=kind)
         except msgspec.DecodeError:
             raise PacktrainError(
-                f"{endpoint()} does not answer like the hub; check HF_ENDPOINT, or sign in to the network."
+                f"{endpoint()} does not answer like the hub", "check HF_ENDPOINT, or sign in to the network"
             ) from None
 
     @contextlib.contextmanager
@@ -121,19 +125,24 @@ class HubClient:
         except PacktrainError:
             raise
         except OfflineModeIsEnabled:
-            raise PacktrainError("HF_HUB_OFFLINE forbids reaching the hub; unset it and try again.") from None
+            raise PacktrainError(
+                "HF_HUB_OFFLINE forbids reaching the hub", "unset it and try again"
+            ) from None
         except Exception as error:  # the hub's errors share no base class with its HTTP client's
             raise InterruptedTransferError(
-                f"The connection to {urlsplit(endpoint()).netloc or endpoint()} failed "
-                f"({type(error).__name__}); check the internet connection and try again."
+                f"The connection to {urlsplit(endpoint()).netloc or endpoint()} "
+                f"failed ({type(error).__name__})",
+                "check the internet connection and try again",
             ) from None
 
     def _refusal(self, subject: str, status: int, code: str | None) -> PacktrainError:
         if code == "GatedRepo":
             remedy = "with the account that your token belongs to" if self._token else "and add a token"
-            return PacktrainError(f"{subject} is gated; accept its terms at {endpoint()}/{subject} {remedy}.")
+            return PacktrainError(
+                f"{subject} is gated", f"accept its terms at {endpoint()}/{subject} {remedy}"
+            )
         if status in (401, 404):
             remedy = "and your token" if self._token else "or add a token if it is private"
-            return PacktrainError(f"{subject} was not found on the hub; check the name, {remedy}.")
+            return PacktrainError(f"{subject} was not found on the hub", f"check the name, {remedy}")
         kind = InterruptedTransferError if status >= 500 else PacktrainError
         return kind(f"{subject} was refused by the hub (HTTP {status}); try again later.")

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packtrain import __version__
-from packtrain.errors import PacktrainError
+from packtrain.errors import Command, PacktrainError
 from packtrain.models import downloaded
 from packtrain.models.files import check_is_gguf, is_named, model_name, parts_of
 from packtrain.models.folders import ggufs_in, other_apps_folders
@@ -90,14 +90,14 @@ class Library:
         for entry in await asyncio.to_thread(self.entries):
             if entry.paths[0].parent == folder and entry.removal == "delete":
                 return entry.name
-        raise PacktrainError(f"What arrived in {folder} is not a chat model; choose another.")
+        raise PacktrainError(f"What arrived in {folder} is not a chat model", "choose another")
 
     def add(self, path: Path) -> None:
         """A folder or a file. It stays where it is."""
         if not path.is_dir():
             check_is_gguf(path)
             if not summarise_file(parts_of(path)[0]).is_chat_model:
-                raise PacktrainError(f"{path.name} is not a chat model; choose a GGUF of a language model.")
+                raise PacktrainError(f"{path.name} is not a chat model", "choose a GGUF of a language model")
         add_to_setting(self._database, "library_paths", str(path))
 
     def remove(self, path: Path) -> None:
@@ -105,7 +105,7 @@ class Library:
         paths = remove_from_setting(self._database, "library_paths", str(path))
         if str(path) not in paths:
             remedy = f"choose from {', '.join(paths)}" if paths else "nothing has been added"
-            raise PacktrainError(f"{path} was not added to the library; {remedy}.")
+            raise PacktrainError(f"{path} was not added to the library", remedy)
 
     def note_recent(self, path: Path) -> None:
         """Unlike `add`, it puts nothing in `entries`, which paired computers and programs see."""
@@ -135,7 +135,7 @@ class Library:
         if not entry:
             begun = [each for each in downloaded.unfinished(models) if is_named(each.name, name)]
             if not begun:
-                raise PacktrainError(f"This computer has no model named '{name}'; see: packtrain models")
+                raise PacktrainError(f"This computer has no model named '{name}'", Command("models"))
             downloaded.delete(begun[0], models)
         elif variant := downloaded.download_holding(entry.paths[0], models):
             downloaded.delete(variant, models)
@@ -143,14 +143,14 @@ class Library:
             try:
                 starter_path(self._home).unlink()
             except OSError as error:
-                raise PacktrainError(f"Cannot delete {name} ({error.strerror}); eject it first.") from error
+                raise PacktrainError(f"Cannot delete {name} ({error.strerror})", "eject it first") from error
         elif entry.removal == "forget":
             for part in entry.paths:
                 remove_from_setting(self._database, "library_paths", str(part))
         else:
             raise PacktrainError(
-                f"Packtrain did not download {entry.name}, so it will not delete it; "
-                f"delete {entry.paths[0]} yourself, or take its folder off the list."
+                f"Packtrain did not download {entry.name}, so it will not delete it",
+                f"delete {entry.paths[0]} yourself, or take its folder off the list",
             )
 
     async def open(self, path: Path, name: str | None = None) -> Model:
@@ -192,9 +192,11 @@ class Library:
                     lambda fraction: on_progress(Progress("Reading the model, once", fraction)),
                 )
             except OSError as error:
-                raise PacktrainError(f"Cannot read {paths[0]} ({error}); check its drive.") from error
+                raise PacktrainError(f"Cannot read {paths[0]} ({error})", "check its drive") from error
             if stamp_of(paths) != stamp:
-                raise PacktrainError(f"{paths[0]} is still being written; wait for that, then load it again.")
+                raise PacktrainError(
+                    f"{paths[0]} is still being written", "wait for that, then load it again"
+                )
             self._remembered.put(f"manifest {_key(paths)}", (stamp, manifest))
             return manifest
 

@@ -79,8 +79,8 @@ def parse_reference(text: str) -> Reference:
     repository, more = "/".join(path.split("/")[:2]), path.split("/")[2:]
     if not is_repository(repository):
         raise PacktrainError(
-            f"'{text.strip()}' is not a model on {urlsplit(endpoint()).netloc}; "
-            "give a name such as unsloth/Qwen3.5-4B-GGUF, or its page's address."
+            f"'{text.strip()}' is not a model on {urlsplit(endpoint()).netloc}",
+            "give a name such as unsloth/Qwen3.5-4B-GGUF, or its page's address",
         )
     revision = "main"
     if more[1:] and more[0] in ("blob", "resolve", "tree"):
@@ -119,4 +119,4 @@ def variant_named(variants: tuple[Variant, ...], wanted: str) -> Variant:
     for variant in (*by_file, *by_name, *by_kind):
         return variant
     choices = ", ".join(each.quantisation or each.name for each in variants)
-    raise PacktrainError(f"{variants[0].repository} has no '{wanted}'; choose from {choices}.")
+    raise PacktrainError(f"{variants[0].repository} has no '{wanted}'", f"choose from {choices}")

@@ -53,4 +53,4 @@ def download_starter(client: HubClient, path: Path, on_progress: OnProgress) -> 
             converted.replace(path)
             shutil.rmtree(folder)
     except OSError as error:
-        raise PacktrainError(f"Cannot write in {path.parent} ({error.strerror}); check the disk.") from error
+        raise PacktrainError(f"Cannot write in {path.parent} ({error.strerror})", "check the disk") from error

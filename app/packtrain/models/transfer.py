@@ -31,8 +31,9 @@ def check_disk(variant: Variant, folder: Path, spare: int) -> None:
     free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
     if needed > free:
         raise PacktrainError(
-            f"The download needs {format_size(needed)}, with {format_size(spare)} to spare, and the disk has "
-            f"{format_size(free)} free; make room, or choose a smaller model."
+            f"The download needs {format_size(needed)}, with {format_size(spare)} to spare, "
+            f"and the disk has {format_size(free)} free",
+            "make room, or choose a smaller model",
         )
 
 
@@ -76,7 +77,7 @@ def _fetch(client: HubClient, variant: Variant, file: HubFile, folder: Path) -> 
         os.fsync(output.fileno())
     if digest.hexdigest() != file.sha256:
         partial.unlink()
-        raise PacktrainError(f"{file.name} arrived damaged (its checksum is wrong); download it again.")
+        raise PacktrainError(f"{file.name} arrived damaged (its checksum is wrong)", "download it again")
     partial.replace(final_path(file, folder))
 
 

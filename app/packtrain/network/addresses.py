@@ -10,7 +10,7 @@ import unicodedata
 
 import psutil
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import PacktrainError, Problem
 from packtrain.network import privacy
 from packtrain.protocol.gate import DEFAULT_PORT, Address
 
@@ -40,8 +40,8 @@ def announced_hosts() -> list[str]:
         by_folded_name = {name.casefold(): found for name, found in hosts.items()}
         if unknown := [name for name in chosen if name.casefold() not in by_folded_name]:
             raise PacktrainError(
-                f"PACKTRAIN_INTERFACES names '{unknown[0]}', which this computer lacks; "
-                f"choose from {', '.join(hosts)}."
+                f"PACKTRAIN_INTERFACES names '{unknown[0]}', which this computer lacks",
+                f"choose from {', '.join(hosts)}",
             )
         return list(dict.fromkeys(host for name in chosen for host in by_folded_name[name.casefold()]))
     lan = [host for name, found in hosts.items() if is_lan_interface(name) for host in found]
@@ -69,14 +69,16 @@ async def current_hosts() -> list[str]:
     return hosts
 
 
-def blame_for_no_network(name: str) -> str:
-    """A sentence if this computer's own link is down or forbidden. Loopback counts only if it was chosen."""
+def blame_for_no_network(name: str) -> Problem | None:
+    """Why, if this computer's own link is down or forbidden. Loopback counts only if it was chosen."""
     hosts = _hosts_now()
     if privacy.is_denied(hosts):
-        return f"{name} cannot be reached because {privacy.DENIED}"
+        return privacy.DENIED.after(f"{name} cannot be reached because")
     if hosts and (hosts != [LOOPBACK] or _chosen_interfaces()):
-        return ""
-    return f"{name} cannot be reached because this computer has no network; check its Wi-Fi or cable."
+        return None
+    return Problem(
+        f"{name} cannot be reached because this computer has no network", "check its Wi-Fi or cable"
+    )
 
 
 def _hosts_now() -> list[str]:
@@ -99,7 +101,7 @@ def parse_address(text: str, default_port: int = DEFAULT_PORT) -> Address:
     port = int(match[2] or default_port) if match else 0
     if not match or not 0 < port < 65536:
         raise PacktrainError(
-            f"'{text}' is not an address; give a host name or an IPv4 address, "
-            f"such as 192.168.1.20 or 192.168.1.20:{default_port}."
+            f"'{text}' is not an address",
+            f"give a host name or an IPv4 address, such as 192.168.1.20 or 192.168.1.20:{default_port}",
         )
     return Address(match[1].lower(), port)

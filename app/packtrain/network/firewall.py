@@ -23,7 +23,7 @@ if ((Get-NetFirewallProfile -Name Public -PolicyStore ActiveStore).Enabled -eq '
 async def find_obstacle(hosts: Sequence[str]) -> str:
     """A sentence if this computer's own system keeps it from finding others, or from being found."""
     if privacy.is_denied(list(hosts)):
-        return privacy.DENIED
+        return str(privacy.DENIED)
     public = await public_hosts(hosts)
     return on_public_network(public[0]) if public else ""
 

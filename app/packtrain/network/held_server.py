@@ -49,7 +49,9 @@ class _SharedEnd(PlainEnd):
         self._graphs: dict[int, dict[int, tuple[int, bytes]]] = defaultdict(dict)
 
     def close(self) -> None:
-        self.loss = self.loss or PacktrainError(f"The link to {self._name} was closed.")
+        self.loss = self.loss or PacktrainError(
+            f"The link to {self._name} was closed", "load the model again"
+        )
         self._link.interrupt()
         self._link.close()
 

@@ -36,7 +36,7 @@ class Identity:
             identity = cls(path)
             identity.server_context(())
         except (ValueError, OSError) as error:
-            raise PacktrainError(f"{path} is damaged; delete it, then pair your computers again.") from error
+            raise PacktrainError(f"{path} is damaged", "delete it, then pair your computers again") from error
         return identity
 
     @property

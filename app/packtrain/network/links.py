@@ -11,7 +11,7 @@ from typing import NoReturn, TypeVar
 
 from msgspec.structs import replace
 
-from packtrain.errors import FaultError, PacktrainError, ProtocolError, StallError
+from packtrain.errors import FaultError, PacktrainError, Problem, ProtocolError
 from packtrain.network.addresses import blame_for_no_network
 from packtrain.network.identity import Identity
 from packtrain.processes.channel import Channel, SocketChannel, read_exactly
@@ -44,23 +44,23 @@ class UnreachableError(FaultError):
     def __init__(self, name: str) -> None:
         super().__init__(
             blame_for_no_network(name)
-            or f"{name} cannot be reached; check that it is on, sharing and on this network."
+            or Problem(f"{name} cannot be reached", "check that it is on, sharing and on this network")
         )
 
 
 class NotPairedError(PacktrainError):
     def __init__(self, name: str) -> None:
-        super().__init__(f"{name} is not paired with this computer; ask for a code there and pair again.")
+        super().__init__(f"{name} is not paired with this computer", "ask for a code there and pair again")
 
 
 def lost_link(name: str, error: OSError, device_ids: tuple[str, ...]) -> FaultError:
     if blame := blame_for_no_network(name):
-        return StallError(blame, device_ids)
+        return FaultError(blame, lost=device_ids, kind="stall")
     if isinstance(error, TimeoutError):
-        return StallError(
-            f"{name} stopped answering; check that it is awake and on this network.", device_ids
+        return FaultError(
+            f"{name} stopped answering", "check that it is awake and on this network", device_ids, "stall"
         )
-    return FaultError(f"The link to {name} broke; check that it is still sharing.", device_ids)
+    return FaultError(f"The link to {name} broke", "check that it is still sharing", device_ids)
 
 
 @dataclass(frozen=True)
@@ -236,7 +236,7 @@ def _check_banner(banner: bytes, name: str) -> None:
         raise ProtocolError("not a Packtrain gate")
     if banner[-1] != PROTOCOL_VERSION:
         older = name if banner[-1] < PROTOCOL_VERSION else "this computer"
-        raise PacktrainError(f"{name} runs another version of Packtrain; update Packtrain on {older}.")
+        raise PacktrainError(f"{name} runs another version of Packtrain", f"update Packtrain on {older}")
 
 
 def _check_certificate(presented: bytes | None, trusted: bytes) -> None:

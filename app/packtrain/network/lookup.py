@@ -28,7 +28,7 @@ def lease_every_device(
     try:
         contact, inventory = run_apart(_look_up(identity, contact))
         if not inventory.devices:
-            raise PacktrainError(f"{contact.name} has no usable device; run packtrain doctor there.")
+            raise PacktrainError(f"{contact.name} has no usable device", "run packtrain doctor there")
     except PacktrainError as error:
         fail(error)
         raise

@@ -20,7 +20,7 @@ _BORROWER, _SHARER = b"borrower", b"sharer"
 
 class WrongCodeError(PacktrainError):
     def __init__(self) -> None:
-        super().__init__("That code is wrong; check the six digits on the sharing computer and try again.")
+        super().__init__("That code is wrong", "check the six digits on the sharing computer and try again")
 
 
 def new_code() -> str:
@@ -35,7 +35,7 @@ def parse_code(text: str) -> str:
     """Takes digits of any script, with spaces, dots or dashes between them."""
     digits = re.sub(r"[\s.\-\u2010-\u2015]", "", text)
     if len(digits) != CODE_DIGITS or not digits.isdecimal():
-        raise PacktrainError("A pairing code has six digits; type the one shown on the sharing computer.")
+        raise PacktrainError("A pairing code has six digits", "type the one shown on the sharing computer")
     return f"{int(digits):0{CODE_DIGITS}}"
 
 

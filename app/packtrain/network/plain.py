@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from packtrain.errors import FaultError, PacktrainError, ProtocolError
+from packtrain.errors import FaultError, PacktrainError, Problem, ProtocolError
 from packtrain.network.addresses import blame_for_no_network, parse_address
 from packtrain.planning.budget import with_reserve
 from packtrain.planning.names import is_server
@@ -48,14 +48,14 @@ class ServerUnreachableError(FaultError):
             remedy = "check that ggml-rpc-server is running there, with that address and port"
         server = f"The server at {address}"
         blame = "" if isinstance(error, ConnectionRefusedError) else blame_for_no_network(server)
-        super().__init__(blame or f"{server} cannot be reached; {remedy}.")
+        super().__init__(blame or Problem(f"{server} cannot be reached", remedy))
 
 
 class ServerBusyError(FaultError):
     def __init__(self, address: Address) -> None:
         super().__init__(
-            f"The server at {address} is busy or frozen; it serves one program at a time, "
-            "so close the other one or restart the server."
+            f"The server at {address} is busy or frozen",
+            "it serves one program at a time, so close the other one or restart the server",
         )
 
 
@@ -64,8 +64,8 @@ class ServerMismatchError(PacktrainError):
         ours = ".".join(map(str, PROTOCOL))
         theirs = f"speaks RPC {'.'.join(map(str, version))}" if version else "names no RPC version"
         super().__init__(
-            f"The server at {address} {theirs}, and Packtrain speaks {ours}; "
-            f"run a ggml-rpc-server there whose start-up message says v{ours}."
+            f"The server at {address} {theirs}, and Packtrain speaks {ours}",
+            f"run a ggml-rpc-server there whose start-up message says v{ours}",
         )
 
 
@@ -76,8 +76,8 @@ class ServerAnnouncement(NamedTuple):
 
 def silent_server(name: str, device_ids: tuple[str, ...]) -> FaultError:
     server = f"The server at {name}"
-    silence = f"{server} stopped answering; check that it is awake and on this network."
-    return FaultError(blame_for_no_network(server) or silence, device_ids)
+    silence = Problem(f"{server} stopped answering", "check that it is awake and on this network")
+    return FaultError(blame_for_no_network(server) or silence, lost=device_ids)
 
 
 def parse_server(text: str) -> Address:
@@ -119,7 +119,7 @@ class PlainLink:
             (count,) = _NUMBER.unpack(self.exchange(rpc.request(Command.DEVICE_COUNT, b"")))
             if not 0 < count <= MAX_DEVICES:
                 raise PacktrainError(
-                    f"The server at {address} offers {count} devices; start it with 1 to {MAX_DEVICES}."
+                    f"The server at {address} offers {count} devices", f"start it with 1 to {MAX_DEVICES}"
                 )
             self.devices = tuple(map(self._device, range(count)))
 

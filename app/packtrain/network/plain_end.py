@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-from packtrain.errors import FaultError, PacktrainError
+from packtrain.errors import FaultError, PacktrainError, Problem
 from packtrain.network.near_end import NearEnd
 from packtrain.network.plain import PlainLink, silent_server
 from packtrain.processes.channel import SocketChannel
@@ -74,10 +74,12 @@ class PlainEnd(NearEnd):
     def _report(self, error: OSError) -> None:
         if self.loss:
             return
-        broke = f"The link to the server at {self._name} broke; check that it is still running."
+        broke = Problem(f"The link to the server at {self._name} broke", "check that it is still running")
         is_silent = isinstance(error, TimeoutError)
         loss = (
-            silent_server(self._name, self._device_ids) if is_silent else FaultError(broke, self._device_ids)
+            silent_server(self._name, self._device_ids)
+            if is_silent
+            else FaultError(broke, lost=self._device_ids)
         )
         self._fail(loss)
         self.loss = loss

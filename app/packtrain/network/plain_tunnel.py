@@ -34,7 +34,7 @@ class PlainTunnel(PlainEnd):
         try:
             link = PlainLink(address, GREETING_DEADLINE_S)
             if missing := set(device_ids) - {each.id for each in link.devices}:
-                raise FaultError(f"{min(missing)} has gone; check how the server there was started.")
+                raise FaultError(f"{min(missing)} has gone", "check how the server there was started")
         except PacktrainError as error:
             error.lost = device_ids
             fail(error)

@@ -10,12 +10,11 @@ from packtrain.errors import PacktrainError
 
 class PortError(PacktrainError):
     def __init__(self, host: str, port: int, error: Exception) -> None:
-        super().__init__(
-            f"Port {port} is in use by another program; choose another port."
-            if getattr(error, "errno", None) == errno.EADDRINUSE
-            else f"Cannot listen on '{host}', port {port} ({error}); "
-            "choose one of this computer's addresses, and a port over 1023."
-        )
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            super().__init__(f"Port {port} is in use by another program", "choose another port")
+        else:
+            remedy = "choose one of this computer's addresses, and a port over 1023"
+            super().__init__(f"Cannot listen on '{host}', port {port} ({error})", remedy)
 
 
 def open_port(hosts: Iterable[str], port: int) -> list[socket.socket]:

@@ -4,10 +4,12 @@ import errno
 import socket
 import sys
 
+from packtrain.errors import Problem
+
 ASKS_PERMISSION = sys.platform == "darwin"
-DENIED = (
-    "macOS is keeping Packtrain off the local network; allow it, or the terminal that it runs in, "
-    "under System Settings, Privacy & Security, Local Network."
+DENIED = Problem(
+    "macOS is keeping Packtrain off the local network",
+    "allow it, or the terminal that it runs in, under System Settings, Privacy & Security, Local Network",
 )
 
 _MDNS = ("224.0.0.251", 5353)

@@ -36,7 +36,7 @@ class Supplier:
             data = self._files.read_at(*span)
         except OSError as error:
             raise PacktrainError(
-                f"Cannot read {self._files.paths[span.part]} ({error}); check its drive."
+                f"Cannot read {self._files.paths[span.part]} ({error})", "check its drive"
             ) from error
         # If the file has shrunk, the other side finds that out from the hash.
         return data.ljust(span.size, b"\0")

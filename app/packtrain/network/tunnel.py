@@ -71,7 +71,9 @@ class Tunnel:
 
     def close(self) -> None:
         """Gives the memory back. Nothing may be relaying."""
-        self.loss = self.loss or PacktrainError(f"The link to {self._name} was closed; load the model again.")
+        self.loss = self.loss or PacktrainError(
+            f"The link to {self._name} was closed", "load the model again"
+        )
         self._interrupt()
         for thread in self._threads:
             thread.join(EXPLANATION_DEADLINE_S)

@@ -49,7 +49,7 @@ async def time_model(
     """With `learn`, later predictions are corrected by what it finds."""
     held = loader.held
     if not held:
-        raise loader.loss or PacktrainError("No model is loaded; load one to go on.")
+        raise loader.loss or PacktrainError("No model is loaded", "load one to go on")
 
     async def reply(prompt: str, length: int) -> Done:
         request = Generate((ChatMessage("user", prompt),), Sampling(0, max_tokens=length, endless=True))

@@ -72,7 +72,7 @@ class Chatting:
         """Goes on with the last reply from its last token. Another model writes a new version."""
         self._check_idle()
         if not self.conversation.exchanges:
-            raise PacktrainError("There is no reply to continue; send a message first.")
+            raise PacktrainError("There is no reply to continue", "send a message first")
         return await self._reply(self.conversation, sampling)
 
     async def stop(self) -> None:
@@ -89,7 +89,7 @@ class Chatting:
     ) -> Done:
         # Whoever has the turn may be loading one.
         if not (self._loader.wish or self._replies.turns.is_taken):
-            raise PacktrainError("No model is loaded; load one to go on.")
+            raise PacktrainError("No model is loaded", "load one to go on")
         self._stop, self._idle = asyncio.Event(), asyncio.Event()
         self._become(self._begun(conversation), replying=True)
         self.keep(self.conversation, uses_draft)
@@ -172,7 +172,7 @@ class Chatting:
 
     def _check_idle(self) -> None:
         if self.is_replying:
-            raise PacktrainError("A reply is still being written; stop it or wait for it.")
+            raise PacktrainError("A reply is still being written", "stop it or wait for it")
 
     def _become(self, conversation: Conversation, *, replying: bool) -> None:
         self.conversation, self.is_replying = conversation, replying

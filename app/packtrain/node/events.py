@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from packtrain.chat.archive import ChatEntry
 from packtrain.chat.conversation import Conversation, Draft
-from packtrain.errors import IdleError, PacktrainError
+from packtrain.errors import PacktrainError
 from packtrain.models.repositories import Variant
 from packtrain.planning.memory import counted_as_used
 from packtrain.planning.plan import Plan
@@ -131,7 +131,7 @@ class Recovering(Struct, frozen=True):
 
 def alarm_for(error: PacktrainError) -> tuple[str, tuple[str, ...]]:
     """The problem and the lost devices to show when a model has gone: none if it was only idle."""
-    return ("", ()) if isinstance(error, IdleError) else (str(error), error.lost)
+    return ("", ()) if error.kind == "idle" else (str(error), error.lost)
 
 
 class Waiting(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """Counts the faults that have come with no progress between them."""
 
-from packtrain.errors import PacktrainError, StallError
+from packtrain.errors import PacktrainError
 from packtrain.protocol.framing import Progress
 
 # One is not enough: a runner that crashes on its first step still gives the token that the prompt led to.
@@ -43,7 +43,7 @@ class FaultCount:
 
     def add(self, fault: PacktrainError) -> int:
         """Returns how many there have now been in a row."""
-        earlier = 0 if isinstance(fault, StallError) and self._has_worked else self._faults
+        earlier = 0 if fault.kind == "stall" and self._has_worked else self._faults
         self._faults, self._tokens, self._has_worked = earlier + 1, 0, False
         return self._faults
 

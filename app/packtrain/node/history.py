@@ -176,4 +176,4 @@ def _writing_to(path: Path) -> Iterator[None]:
         with full_disk_explained(path):
             yield
     except OSError as error:
-        raise PacktrainError(f"Cannot write to {path} ({error.strerror}); choose another place.") from error
+        raise PacktrainError(f"Cannot write to {path} ({error.strerror})", "choose another place") from error

@@ -27,7 +27,7 @@ class EjectedError(PacktrainError):
     """Somebody meant it, so the model is not loaded again unasked."""
 
     def __init__(self) -> None:
-        super().__init__("The model was ejected; load it again to go on.")
+        super().__init__("The model was ejected", "load it again to go on")
 
 
 class HostLink:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import Command, PacktrainError
 from packtrain.models.files import is_named, model_name, parse_path
 from packtrain.models.library import ADDED, OWN, Library, Model, Removal
 from packtrain.models.starter import STARTER, get_starter
@@ -116,7 +116,7 @@ class ModelFinder:
             raise lenders[0].problem
         if (rest and lenders) or not (rest or "\\" in name or name.lower().endswith(".gguf")):
             away = "".join(f" ({each.contact.name} cannot be reached)" for each in lenders if each.problem)
-            raise PacktrainError(f"There is no file or model named '{name}'{away}; see: packtrain models")
+            raise PacktrainError(f"There is no file or model named '{name}'{away}", Command("models"))
         return await self.library.open(path)  # which says that there is no such file
 
     async def _listing_on(self, lender: Lender) -> list[ListedModel]:

@@ -43,7 +43,7 @@ class Pairings:
         if len(found) > 1:
             addresses = " or ".join(str(each.addresses[0]) for each in found)
             raise PacktrainError(
-                f"Several computers are named {found[0].name}; give its address: {addresses}."
+                f"Several computers are named {found[0].name}", f"give its address: {addresses}"
             )
         if found:
             return found[0]
@@ -54,8 +54,9 @@ class Pairings:
                 raise PacktrainError(blame) from error
             obstacle = await find_obstacle(self._pool.neighbours.own_hosts)
             raise PacktrainError(
-                f"No sharing computer named '{name_or_address}' was found; "
-                f"check that it is sharing, or give its address. {obstacle}".strip()
+                f"No sharing computer named '{name_or_address}' was found",
+                "check that it is sharing, or give its address",
+                detail=obstacle,
             ) from error
 
     async def add_address(self, text: str) -> Computer:
@@ -64,7 +65,7 @@ class Pairings:
         link = await connect_as_stranger(self._identity, str(address), [address])
         link.channel.close()
         if link.certificate == self._identity.certificate:
-            raise PacktrainError(f"{address} is this computer; give the address of another one.")
+            raise PacktrainError(f"{address} is this computer", "give the address of another one")
         heard = Announcement(fingerprint(link.certificate), clean_name(link.name), (address,))
         self._pool.neighbours.note(str(address), heard)
         self._pool.publish()
@@ -91,7 +92,7 @@ class Pairings:
         pair = self._pool.lender(borrower), self._pool.lender(lender)
         if pair[0] is pair[1]:
             raise PacktrainError(
-                "That is one computer twice; name the one that borrows, then the one that shares."
+                "That is one computer twice", "name the one that borrows, then the one that shares"
             )
         await asyncio.gather(*map(self._pool.find, pair))
         for each in pair:
@@ -106,7 +107,7 @@ class Pairings:
         peer = self._peer(name)
         if not (peer.lends or peer.offers):
             raise PacktrainError(
-                f"{peer.name} has not offered its devices; ask for a code there and pair with it."
+                f"{peer.name} has not offered its devices", "ask for a code there and pair with it"
             )
         self._peers.add(peer.contact, lends=True, borrows=False)
         self._pool.look_again()
@@ -125,7 +126,7 @@ class Pairings:
             self._peers.remove(peer.certificate)
         except PacktrainError as error:
             access = ", and can use this computer until you stop sharing" if peer.borrows else ""
-            raise PacktrainError(f"{peer.name} is still paired{access}. {error}") from error
+            raise PacktrainError(error.problem.after(f"{peer.name} is still paired{access}.")) from error
         self._pool.publish()
         return peer.name
 
@@ -143,5 +144,5 @@ class Pairings:
             remedy = (
                 f"choose from {', '.join(each.name for each in peers)}" if peers else "there is nothing to do"
             )
-            raise PacktrainError(f"No computer named '{name}' is paired with this one; {remedy}.")
+            raise PacktrainError(f"No computer named '{name}' is paired with this one", remedy)
         return peer

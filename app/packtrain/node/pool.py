@@ -119,10 +119,10 @@ class Pool:
         for each in self.computers():
             if each.lends_for and same_name(name, each.name):
                 raise PacktrainError(
-                    f"{each.name} lends to this computer only for {' and '.join(each.lends_for)}'s models; "
-                    "pair with it to use it for your own."
+                    f"{each.name} lends to this computer only for {' and '.join(each.lends_for)}'s models",
+                    "pair with it to use it for your own",
                 )
-        raise PacktrainError(f"No computer named '{name}' lends to this one; pair with it first.")
+        raise PacktrainError(f"No computer named '{name}' lends to this one", "pair with it first")
 
     def problem_with(self, lender: Lender) -> PacktrainError | None:
         """Why it cannot be used, once it has been asked."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from packtrain.errors import IdleError, PacktrainError
+from packtrain.errors import PacktrainError
 from packtrain.node.events import Emit, OriginalPlanAvailable, Recovering, Waiting, alarm_for
 from packtrain.node.lender import Lender
 from packtrain.node.loader import Loader, Wish
@@ -63,18 +63,17 @@ class Recovery:
         plan = await wish.pursue(self._reload(wish, fault))
         nodes = dict.fromkeys(stage.device.node for stage in plan.layout.stages)
         if (lost := set(map(node_named_in, fault.lost))) and LOCAL not in lost and lost <= nodes.keys():
-            if isinstance(fault, IdleError):
+            if fault.kind == "idle":
                 return ""
-            return (
-                f"{_cause(fault).replace(' is paused ', ' was paused ')}; the reply went on once it was back."
-            )
+            cause = f"{min(lost)} was paused by its owner" if fault.kind == "paused" else fault.cause
+            return f"{cause}; the reply went on once it was back."
         used = " and ".join("this computer" if each == LOCAL else each for each in nodes)
-        return f"{_cause(fault)}, so the reply went on with {used}."
+        return f"{fault.cause}, so the reply went on with {used}."
 
     async def restore(self) -> None:
         """Loads the model as the user first asked for it. A reply goes on there."""
         if not (wish := self._loader.wish):
-            raise PacktrainError("No model is loaded; load one to go on.")
+            raise PacktrainError("No model is loaded", "load one to go on")
         outlook, plan = await wish.pursue(self._original(wish))
         await self._stop_awaiting_return()
         await wish.pursue(self._loader.reload(outlook, plan))
@@ -83,12 +82,12 @@ class Recovery:
         await self._background.close()
 
     async def _reload(self, wish: Wish, fault: PacktrainError) -> Plan:
-        cause = _cause(fault)
+        cause = fault.cause
         self._agreed.clear()
         await self._stop_awaiting_return()
         while True:
             if (faults := self._loader.faults.add(fault)) >= MAX_FRUITLESS_FAULTS:
-                raise PacktrainError(f"This keeps happening: {fault}", fault.lost)
+                raise PacktrainError(fault.problem.after("This keeps happening:"), lost=fault.lost)
             self._emit(Recovering(*alarm_for(fault)))
             # A device gets a second chance. After that, the rest are tried without it.
             suspects = fault.lost if faults > 1 else ()
@@ -214,8 +213,3 @@ def _weights_by_node(plan: Plan) -> Counter[str]:
 
 def _uses(plan: Plan, lender: Lender | Server) -> bool:
     return bool(plan.layout.devices_on(lender.name))
-
-
-def _cause(fault: PacktrainError) -> str:
-    """Without its remedy, which recovery is."""
-    return str(fault).rpartition(";")[0] or str(fault).rstrip(".")

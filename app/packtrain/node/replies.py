@@ -78,8 +78,8 @@ class Replies:
             if held := loader.held:
                 if (tokens or request.reply_start) and author and not held.model.header.is_same_as(author):
                     raise PacktrainError(
-                        f"The file of {model} has changed since this reply began; "
-                        "ask again, for a reply from the new one."
+                        f"The file of {model} has changed since this reply began",
+                        "ask again, for a reply from the new one",
                     )
                 author = held.model.header
                 rest = replace(

@@ -61,7 +61,7 @@ class Servers:
         added = remove_from_setting(self._database, "rpc_servers", name)
         if name not in added:
             remedy = f"choose from {', '.join(added)}" if added else "there is nothing to do"
-            raise PacktrainError(f"No server at {name} has been added; {remedy}.")
+            raise PacktrainError(f"No server at {name} has been added", remedy)
         return name
 
     def note_loss(self, name: str, problem: PacktrainError) -> None:

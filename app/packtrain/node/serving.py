@@ -53,7 +53,7 @@ class Serving:
             await self._node.loader.settle()
             if used := self._used_names():
                 return used[0]
-            raise NoSuchModelError("No model is loaded; name one of those that /v1/models lists.")
+            raise NoSuchModelError("No model is loaded", "name one of those that /v1/models lists")
         wanted = next((name for alias, name in self._aliases.items() if same_name(alias, wanted)), wanted)
         used_name = next((each for each in self._used_names() if is_named(each, wanted)), None)
         return used_name or (await self._listed(wanted)).name
@@ -108,7 +108,7 @@ class Serving:
                 if is_named(each.name, name) or is_named(each.reference, name):
                     return each
         raise NoSuchModelError(
-            f"There is no model named '{plain_text(name)}'; name one of those that /v1/models lists."
+            f"There is no model named '{plain_text(name)}'", "name one of those that /v1/models lists"
         )
 
     async def _load(self, name: str) -> None:

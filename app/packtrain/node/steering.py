@@ -43,8 +43,8 @@ RETRY_S = 0.1
 class SilentGateError(PacktrainError):
     def __init__(self) -> None:
         super().__init__(
-            "This computer is sharing, but does not respond; "
-            "try again, or end the Packtrain that shares it and start it again."
+            "This computer is sharing, but does not respond",
+            "try again, or end the Packtrain that shares it and start it again",
         )
 
 
@@ -87,7 +87,9 @@ class Steering:
             gate.send(options)
             await gate.receive(Acknowledged)
             if not await self._attach(gate, resources):
-                raise PacktrainError("Sharing started but cannot be reached on loopback; check the firewall.")
+                raise PacktrainError(
+                    "Sharing started but cannot be reached on loopback", "check the firewall"
+                )
             return True
 
     async def open_pairing(self) -> None:
@@ -153,7 +155,7 @@ class Steering:
 
     async def _order(self, order: Message, is_done: Callable[[Sharing], object]) -> None:
         if not self._channel:
-            raise PacktrainError("This computer is not sharing; start sharing first.")
+            raise PacktrainError("This computer is not sharing", "start sharing first")
         self._channel.send(order)
         try:
             async with asyncio.timeout(ORDER_DEADLINE_S):
@@ -163,7 +165,7 @@ class Steering:
         except TimeoutError:
             raise SilentGateError from None
         if not self.state:
-            raise PacktrainError("Sharing has stopped; start it again.")
+            raise PacktrainError("Sharing has stopped", "start it again")
 
     async def _tell_of_reservations(self) -> None:
         if self._is_locked() and (link := await self._connect()):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import PacktrainError, Problem
 from packtrain.models.library import Model
 from packtrain.network.link_speed import LinkSpeeds
 from packtrain.node.events import ActiveModel, Emit, LoadProgress
@@ -118,7 +118,9 @@ class Surveyor:
         plain = [found for each in servers if (found := await self._server_site(each, model, absent))]
         own_links = links | {site.name: site.supply for site in plain}
 
-        away = f"The model's file is on {model.holder}, so it cannot run on this computer; let it run there."
+        away = Problem(
+            f"The model's file is on {model.holder}, so it cannot run on this computer", "let it run there"
+        )
         local = Site(LOCAL, here.devices, here.cpu, own_links, must_hash=not model.header.content_id)
         if model.holder != LOCAL:
             local = replace(
@@ -189,7 +191,9 @@ class Surveyor:
             server.name,
             devices,
             devices[0],
-            cannot_run=f"The server at {server.name} can only hold layers; run the model here instead.",
+            cannot_run=Problem(
+                f"The server at {server.name} can only hold layers", "run the model here instead"
+            ),
             holder=model.holder,
             supply=link,
             # It has no store, so each load sends all that it holds.
@@ -221,7 +225,7 @@ def _site(lender: Lender, report: SurveyReport, links: dict[str, LinkProfile], m
         needed = chunks.of_tensors(tensors)
         stored.append(sum(held[index] == 1 for index in needed) / max(len(needed), 1))
     own_links = {other: link for other, link in report.links.items() if other in links}
-    cannot_run = ""
+    cannot_run = None
     if not has_all and report.store_room < header.size_bytes:
         cannot_run = no_room_to_run(name, header.size_bytes)
     elif model.holder not in (LOCAL, name, *own_links):

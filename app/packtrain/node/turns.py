@@ -16,7 +16,7 @@ MOST_WAITING = 128
 
 class QueueFullError(PacktrainError):
     def __init__(self) -> None:
-        super().__init__("Too many requests are waiting for the model; try again shortly.")
+        super().__init__("Too many requests are waiting for the model", "try again shortly")
 
 
 class Turns:

@@ -145,7 +145,9 @@ def _introduced(sites: tuple[Site, ...]) -> tuple[Site, ...]:
             for name in site.could_meet
         }
         awaits_holder = site.holder in site.could_meet
-        return replace(site, links=site.links | guessed, cannot_run="" if awaits_holder else site.cannot_run)
+        return replace(
+            site, links=site.links | guessed, cannot_run=None if awaits_holder else site.cannot_run
+        )
 
     return tuple(map(introduced, sites))
 

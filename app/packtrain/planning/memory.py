@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from enum import IntEnum
 
+from packtrain.errors import Problem
 from packtrain.planning.budget import Budget
 from packtrain.planning.model import CONTEXT_STEP, PROFILE_BATCH, LayerState, ModelProfile, Tensor
 from packtrain.planning.plan import KvType, Layout, Memory, Options, Plan
@@ -155,5 +156,6 @@ def counted_as_used(plan: Plan, memory: dict[str, Memory]) -> dict[str, int]:
     }
 
 
-def short_of_memory(subject: str, size: int) -> str:
-    return f"{subject} is {format_size(size)} short of memory; give it fewer layers or use a shorter context."
+def short_of_memory(subject: str, size: int) -> Problem:
+    cause = f"{subject} is {format_size(size)} short of memory"
+    return Problem(cause, "give it fewer layers or use a shorter context")

@@ -1,11 +1,10 @@
 """The user's wishes, checked against the model and the computers at hand."""
 
-import shlex
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import Command, PacktrainError, Problem
 from packtrain.planning.model import ModelProfile
 from packtrain.planning.names import LOCAL, is_server, same_name
 from packtrain.planning.plan import MAX_DEVICES, Placement
@@ -34,7 +33,7 @@ class Request:
         named = {*self.weights, *(each.device for each in self.overrides)}
         if len(named) > MAX_DEVICES:
             raise PacktrainError(
-                f"The engine can use {MAX_DEVICES} devices at once, not {len(named)}; use fewer."
+                f"The engine can use {MAX_DEVICES} devices at once, not {len(named)}", "use fewer"
             )
         self.named_nodes = {each.node for each in named}
         # By node name, the devices that the planner may choose.
@@ -62,10 +61,13 @@ class Request:
         ]
         if not candidates:
             names = ", ".join(site.name for site in self.sites)
-            raise PacktrainError(f"The model cannot run on '{run_on}'; choose from {names}.")
+            raise PacktrainError(f"The model cannot run on '{run_on}'", f"choose from {names}")
         problems = [site.cannot_run or self._obstacle(site) for site in candidates]
         if all(problems):
-            raise PacktrainError(min(problems, key=lambda problem: "introduce" not in problem))
+            # A command is the easiest way out.
+            raise PacktrainError(
+                min(filter(None, problems), key=lambda each: not isinstance(each.remedy, Command))
+            )
         runners = [site for site, problem in zip(candidates, problems, strict=True) if not problem]
         # Of equally fast ones the first is chosen.
         return sorted(runners, key=lambda site: site.missing_bytes)
@@ -76,21 +78,16 @@ class Request:
             return True
         return not self.weights and bool(self.choices[site.name])
 
-    def _obstacle(self, runner: Site) -> str:
+    def _obstacle(self, runner: Site) -> Problem | None:
         unreachable = sorted(self.named_nodes - {runner.name, *runner.links})
-        if LOCAL in unreachable:
-            return (
-                f"A model that runs on {runner.name} cannot use this computer's devices; run it here instead."
-            )
-        if server := next(filter(is_server, unreachable), None):
-            return (
-                f"A model that runs on {runner.name} cannot use the server at {server}; run it here instead."
-            )
+        if other := LOCAL if LOCAL in unreachable else next(filter(is_server, unreachable), None):
+            what = "this computer's devices" if other == LOCAL else f"the server at {other}"
+            return Problem(f"A model that runs on {runner.name} cannot use {what}", "run it here instead")
         if unreachable:
             return introduction_needed(runner.name, unreachable[0])
         if not self.weights and not self.choices_for(runner):
-            return "No device is left to hold the model; allow at least one."
-        return ""
+            return Problem("No device is left to hold the model", "allow at least one")
+        return None
 
 
 def bias_against(runs_on: str) -> float:
@@ -98,28 +95,25 @@ def bias_against(runs_on: str) -> float:
     return 1 if runs_on == LOCAL else WORTH_LEAVING
 
 
-def introduction_needed(borrower: str, lender: str) -> str:
-    command = shlex.join(["packtrain", "introduce", borrower, lender])
-    return f"{borrower} may not use {lender} yet; allow it with: {command}"
+def introduction_needed(borrower: str, lender: str) -> Problem:
+    return Problem(f"{borrower} may not use {lender} yet", Command("introduce", (borrower, lender)))
 
 
-def no_room_to_run(node: str, size: int) -> str:
-    return (
-        f"{node} cannot store the whole model ({format_size(size)}); "
-        "make room in its store, or run the model here."
-    )
+def no_room_to_run(node: str, size: int) -> Problem:
+    cause = f"{node} cannot store the whole model ({format_size(size)})"
+    return Problem(cause, "make room in its store, or run the model here")
 
 
 def _check_numbers(model: ModelProfile, placement: Placement) -> None:
     context, batch = placement.context_length, placement.batch
     if context is not None and not MIN_CONTEXT <= context <= model.trained_context:
         raise PacktrainError(
-            f"This model cannot use a context of {context:,} tokens; "
-            f"choose between {MIN_CONTEXT} and {model.trained_context:,}."
+            f"This model cannot use a context of {context:,} tokens",
+            f"choose between {MIN_CONTEXT} and {model.trained_context:,}",
         )
     if batch is not None and not MIN_BATCH <= batch <= MAX_BATCH:
         raise PacktrainError(
-            f"A batch cannot be {batch:,} tokens; choose between {MIN_BATCH} and {MAX_BATCH:,}."
+            f"A batch cannot be {batch:,} tokens", f"choose between {MIN_BATCH} and {MAX_BATCH:,}"
         )
 
 
@@ -133,8 +127,8 @@ def _limited(site: Site, local_memory: int | None) -> Site:
 def _weights(split: Sequence[tuple[str, float]], devices: Sequence[Device]) -> dict[Device, float]:
     weights = {find_device(device_id, devices): weight for device_id, weight in split}
     if len(weights) < len(split):
-        raise PacktrainError("The split names a device twice; give each device one weight.")
+        raise PacktrainError("The split names a device twice", "give each device one weight")
     used = {device: weight for device, weight in weights.items() if weight}
     if split and not used:
-        raise PacktrainError("The split gives no device any layers; give one a weight above zero.")
+        raise PacktrainError("The split gives no device any layers", "give one a weight above zero")
     return used

@@ -23,7 +23,7 @@ _FEED_FORWARD = "ffn_"
 def parse_rule(text: str) -> Rule:
     pattern, _, device_id = text.strip().rpartition("=")
     if not pattern.strip() or not device_id.strip():
-        raise PacktrainError(f"'{text}' is not a rule; write it like exps=local/CPU.")
+        raise PacktrainError(f"'{text}' is not a rule", "write it like exps=local/CPU")
     return Rule(pattern.strip(), device_id.strip())
 
 
@@ -41,7 +41,7 @@ def apply_rules(
             remedy = (
                 "earlier rules have them all, so remove or move it" if taken else f"names look like {example}"
             )
-            raise PacktrainError(f"The rule '{rule.pattern}' matches no tensor; {remedy}.")
+            raise PacktrainError(f"The rule '{rule.pattern}' matches no tensor", remedy)
         size = sum(left.pop(name) for name in names)
         overrides.append(Override(find_device(rule.device_id, devices), names, size, rule.pattern))
     return tuple(overrides)
@@ -52,7 +52,7 @@ def matching_tensors(pattern: str, names: Iterable[str]) -> list[str]:
     import regex
 
     if len(pattern) > MAX_PATTERN_LENGTH:
-        raise PacktrainError(f"A rule's pattern may have {MAX_PATTERN_LENGTH} characters; shorten it.")
+        raise PacktrainError(f"A rule's pattern may have {MAX_PATTERN_LENGTH} characters", "shorten it")
     deadline = time.monotonic() + MATCH_DEADLINE_S
     try:
         if re.search(r"\{\d{3,}|\{\d*,\d{3,}", pattern):
@@ -61,10 +61,10 @@ def matching_tensors(pattern: str, names: Iterable[str]) -> list[str]:
         return [name for name in names if compiled.search(name, timeout=max(deadline - time.monotonic(), 0))]
     except (regex.error, OverflowError, RecursionError) as error:
         raise PacktrainError(
-            f"The rule '{pattern}' is not a regular expression ({error}); correct it."
+            f"The rule '{pattern}' is not a regular expression ({error})", "correct it"
         ) from error
     except TimeoutError:
-        raise PacktrainError(f"The rule '{pattern}' takes too long to match; write a simpler one.") from None
+        raise PacktrainError(f"The rule '{pattern}' takes too long to match", "write a simpler one") from None
 
 
 def with_attention_on(placement: Placement, attention: Device, experts: Device) -> Placement:

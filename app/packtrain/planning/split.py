@@ -23,7 +23,7 @@ def _parse_entry(entry: str) -> tuple[str, float]:
         weight = math.nan
     if not device or not 0 <= weight < math.inf:
         raise PacktrainError(
-            f"'{entry}' is not a device with a weight; write the split like local/CPU=1,desk/CUDA0=3."
+            f"'{entry}' is not a device with a weight", "write the split like local/CPU=1,desk/CUDA0=3"
         )
     return device.strip(), weight
 
@@ -38,7 +38,7 @@ def find_device(device_id: str, devices: Sequence[Device]) -> Device:
     if len(found) == 1:
         return found[0]
     problem = f"{device_id} has several devices" if found else f"There is no device '{device_id}'"
-    raise PacktrainError(f"{problem}; choose from {', '.join(each.id for each in found or devices)}.")
+    raise PacktrainError(f"{problem}", f"choose from {', '.join(each.id for each in found or devices)}")
 
 
 def apportion(total: int, weights: Sequence[float]) -> list[int]:

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from packtrain.errors import Problem
 from packtrain.planning.names import LOCAL
 from packtrain.units import GB, MB
 
@@ -114,7 +115,7 @@ class Site(Struct, frozen=True):
     # By name, the nodes whose devices a runner here may use.
     links: dict[str, LinkProfile] = field(default_factory=dict)
     # Why the runner cannot be here, as a sentence.
-    cannot_run: str = ""
+    cannot_run: Problem | None = None
     # The node and the link that it would get the whole model from, and how much of that it lacks.
     holder: str = LOCAL
     supply: LinkProfile = LinkProfile()

@@ -21,7 +21,7 @@ def set_starts_at_login(wanted: bool) -> None:
         _register([*lasting_program(), AT_LOGIN_FLAG] if wanted else None)
     except OSError as error:
         raise PacktrainError(
-            f"Cannot change what starts at login ({error}); check the permissions."
+            f"Cannot change what starts at login ({error})", "check the permissions"
         ) from error
 
 

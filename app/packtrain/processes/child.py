@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections import deque
 from collections.abc import AsyncIterator
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import psutil
 from typing_extensions import TypeForm
@@ -36,9 +36,31 @@ else:
     _APART: dict[str, Any] = {"process_group": 0}
 
 
+class Outcome(NamedTuple):
+    """How a child ended. It reads as the words that follow the child's name in a sentence."""
+
+    code: int
+    was_frozen: bool = False
+    last_lines: tuple[str, ...] = ()
+
+    @property
+    def is_own_doing(self) -> bool:
+        """Nothing outside it suspended or killed it."""
+        return not self.was_frozen and -self.code not in (signal.SIGTERM, 9)
+
+    def __str__(self) -> str:
+        if not self.is_own_doing:
+            return "was suspended" if self.was_frozen else "was killed"
+        if 0 <= self.code < _WINDOWS_CRASHES:
+            ending = f"exited with code {self.code}"
+        else:
+            ending = f"crashed ({f'0x{self.code:X}' if self.code > 0 else signal.strsignal(-self.code)})"
+        return f"{ending}, saying: {' | '.join(self.last_lines)}" if self.last_lines else ending
+
+
 class ChildDiedError(FaultError):
-    def __init__(self, role: Role, outcome: str) -> None:
-        super().__init__(f"Packtrain's {role} process {outcome}; try again.")
+    def __init__(self, role: Role, outcome: Outcome) -> None:
+        super().__init__(f"Packtrain's {role} process {outcome}", "try again")
         self.outcome = outcome
 
 
@@ -107,20 +129,8 @@ class Child:
         return 0.0
 
     @property
-    def outcome(self) -> str:
-        """How it ended, to follow its name in a sentence."""
-        code = self._process.returncode or 0
-        if self._was_frozen:
-            return "was suspended"
-        if code >= _WINDOWS_CRASHES:
-            ending = f"crashed (0x{code:X})"
-        elif code >= 0:
-            ending = f"exited with code {code}"
-        elif -code in (signal.SIGTERM, 9):
-            return "was killed"
-        else:
-            ending = f"crashed ({signal.strsignal(-code)})"
-        return f"{ending}, saying: {' | '.join(self._last_lines)}" if self._last_lines else ending
+    def outcome(self) -> Outcome:
+        return Outcome(self._process.returncode or 0, self._was_frozen, tuple(self._last_lines))
 
 
 @contextlib.asynccontextmanager

@@ -20,8 +20,8 @@ class HasDescriptor(Protocol):
 class ForkedError(PacktrainError):
     def __init__(self) -> None:
         super().__init__(
-            "This was made before the process forked, and only the parent can use it; "
-            "make another in the child, or use threads."
+            "This was made before the process forked, and only the parent can use it",
+            "make another in the child, or use threads",
         )
 
 

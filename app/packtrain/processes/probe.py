@@ -66,7 +66,7 @@ async def list_devices() -> Inventory:
 def driver_failure(error: PacktrainError) -> str:
     """Whether a probe crashed or hung, in that word. Empty if its error was no driver's doing."""
     if isinstance(error, ChildDiedError):
-        return "" if error.outcome.startswith("was ") else "crashed"
+        return "crashed" if error.outcome.is_own_doing else ""
     return "hung" if isinstance(error, SilentEngineError) else ""
 
 
@@ -107,5 +107,5 @@ async def _ask(
             )
     except TimeoutError:
         raise SilentEngineError(
-            f"The engine was silent for {deadline_s} s; check the GPU's driver and the model's drive."
+            f"The engine was silent for {deadline_s} s", "check the GPU's driver and the model's drive"
         ) from None

@@ -13,7 +13,7 @@ from packtrain.planning.plan import Memory, Plan
 from packtrain.processes.child import Child, child_process
 from packtrain.processes.roles import Role
 from packtrain.processes.tasks import first_of
-from packtrain.protocol.framing import M, Message, Progress, plain_text
+from packtrain.protocol.framing import M, Message, Progress, plain_problem
 from packtrain.protocol.runner import (
     Confirmed,
     Done,
@@ -130,7 +130,7 @@ class RunnerLink:
                 if isinstance(message, Done):
                     self._finish(message)
                 elif isinstance(message, Rejected):
-                    self._finish(RejectedError(plain_text(message.message), message.fault))
+                    self._finish(RejectedError(plain_problem(message.problem), fault=message.fault))
                 elif self._inbox:
                     self._inbox.put_nowait(message)
         except PacktrainError as error:
@@ -162,7 +162,7 @@ class RunnerLink:
 
 class UnloadedError(PacktrainError):
     def __init__(self) -> None:
-        super().__init__("The model was unloaded; load one to go on.")
+        super().__init__("The model was unloaded", "load one to go on")
 
 
 async def receive_after_progress(

@@ -110,4 +110,4 @@ def check_engine_versions(versions: dict[str, str]) -> None:
     if len(set(versions.values())) > 1:
         oldest = min(versions, key=lambda name: [int(n) for n in re.findall(r"\d{1,9}", versions[name])])
         found = " and ".join(f"{name} has {version}" for name, version in versions.items())
-        raise PacktrainError(f"The engines differ: {found}; update Packtrain on {oldest}.")
+        raise PacktrainError(f"The engines differ: {found}", f"update Packtrain on {oldest}")

@@ -7,14 +7,7 @@ from typing import Annotated, Any, TypeVar, cast
 import msgspec
 from typing_extensions import TypeForm
 
-from packtrain.errors import (
-    FaultError,
-    IdleError,
-    PacktrainError,
-    ProtocolError,
-    StallError,
-    UnderestimateError,
-)
+from packtrain.errors import Command, FaultError, PacktrainError, Problem, ProtocolError, UnderestimateError
 from packtrain.planning.values import Size
 from packtrain.units import KB, MB
 
@@ -32,24 +25,22 @@ class Message(msgspec.Struct, frozen=True, tag=True):
 class Failure(Message, frozen=True):
     """May come in place of any message. Decoding raises it as a PacktrainError."""
 
-    message: str
+    problem: Problem
     lost: tuple[str, ...] = ()
-    is_fault: bool = False
-    is_stall: bool = False
     excess: Annotated[dict[str, Size], msgspec.Meta(max_length=MAX_LOST)] = {}
-    is_idle: bool = False
 
     @classmethod
     def of(cls, error: PacktrainError) -> "Failure":
         excess = error.excess if isinstance(error, UnderestimateError) else {}
-        return cls(
-            str(error),
-            error.lost,
-            isinstance(error, FaultError),
-            isinstance(error, StallError),
-            excess,
-            isinstance(error, IdleError),
-        )
+        return cls(error.problem, error.lost, excess)
+
+    def error(self) -> PacktrainError:
+        problem, lost = plain_problem(self.problem), tuple(map(plain_text, self.lost[:MAX_LOST]))
+        if problem.kind == "refusal":
+            return PacktrainError(problem, lost=lost)
+        if problem.kind == "underestimate":
+            return UnderestimateError(problem, self.excess)
+        return FaultError(problem, lost=lost, kind=problem.kind)
 
 
 class Progress(Message, frozen=True):
@@ -64,6 +55,16 @@ def plain_text(text: str) -> str:
     """One short, printable line of what another computer said."""
     line = " ".join(text[: 2 * MAX_TEXT_LENGTH].split())
     return "".join(filter(str.isprintable, line))[:MAX_TEXT_LENGTH]
+
+
+def plain_problem(problem: Problem) -> Problem:
+    """The same for each part of a problem. No command takes more than two names."""
+    if isinstance(remedy := problem.remedy, Command):
+        remedy = Command(remedy.name, tuple(map(plain_text, remedy.arguments[:2])))
+    else:
+        remedy = plain_text(remedy)
+    plain = Problem(plain_text(problem.cause), remedy, problem.kind, plain_text(problem.detail))
+    return plain if len(str(plain)) <= MAX_TEXT_LENGTH else Problem(plain_text(str(plain)), kind=plain.kind)
 
 
 def encode(message: Message) -> bytes:
@@ -84,11 +85,7 @@ def decode(body: bytes, expected: TypeForm[M]) -> M:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ProtocolError(f"unreadable message: {error}") from error
     if isinstance(message, Failure):
-        if message.excess:
-            raise UnderestimateError(plain_text(message.message), message.excess)
-        kind = StallError if message.is_stall else FaultError if message.is_fault else PacktrainError
-        kind = IdleError if message.is_idle else kind
-        raise kind(plain_text(message.message), tuple(map(plain_text, message.lost[:MAX_LOST])))
+        raise message.error()
     return message
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import PacktrainError, Problem
 from packtrain.planning.plan import Memory, Plan
 from packtrain.protocol.content import ContentId, Manifest, Transfer
 from packtrain.protocol.engine import ModelHeader
@@ -187,13 +187,13 @@ class Done(Message, frozen=True):
 class Rejected(Message, frozen=True):
     """This request cannot be served, but the model is still loaded."""
 
-    message: str
+    problem: Problem
     fault: Fault = ""
 
 
 class RejectedError(PacktrainError):
     """The same, raised."""
 
-    def __init__(self, message: str, fault: Fault = "") -> None:
-        super().__init__(message)
+    def __init__(self, cause: str | Problem, remedy: str = "", fault: Fault = "") -> None:
+        super().__init__(cause, remedy)
         self.fault = fault

@@ -63,7 +63,7 @@ class Borrowers:
                 channel.send(await self._answer(channel, borrower, request))
         except asyncio.CancelledError:
             raise FaultError(
-                f"{estate.name} stopped sharing; share there again, or load without it."
+                f"{estate.name} stopped sharing", "share there again, or load without it"
             ) from None
 
     def serve_bulk(self, link: SocketChannel, certificate: bytes) -> None:
@@ -145,7 +145,7 @@ class Borrowers:
         contact, estate = introduction.contact, self._estate
         if borrower.introduced_by:
             raise PacktrainError(
-                f"{estate.name} knows this computer only by introduction; pair with it first."
+                f"{estate.name} knows this computer only by introduction", "pair with it first"
             )
         if not is_certificate(contact.certificate) or contact.certificate == estate.identity.certificate:
             raise ProtocolError("not another node's certificate")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from typing import NoReturn
 
-from packtrain.errors import PacktrainError, ProtocolError
+from packtrain.errors import Command, PacktrainError, ProtocolError
 from packtrain.models.getting import check_usable, download
 from packtrain.models.hub import Hub
 from packtrain.models.library import Model
@@ -40,7 +40,7 @@ async def list_models(estate: Estate) -> Models:
 async def listed_model(estate: Estate, name: str) -> Model:
     entry = await estate.library.find(name) if estate.settings().list_models else None
     if not entry:
-        raise PacktrainError(f"{estate.name} offers no model named '{name}'; see: packtrain models")
+        raise PacktrainError(f"{estate.name} offers no model named '{name}'", Command("models"))
     return await estate.library.open(entry.paths[0], entry.name)
 
 
@@ -48,15 +48,15 @@ async def serve_download(estate: Estate, channel: Channel, request: DownloadMode
     settings = estate.settings()
     if not (settings.allow_downloads and settings.list_models):
         raise PacktrainError(
-            f"{estate.name} does not download models for others; "
-            "its owner can allow that, and list its models, in Settings or with share --allow-downloads."
+            f"{estate.name} does not download models for others",
+            "its owner can allow that, and list its models, in Settings or with share --allow-downloads",
         )
     if not is_repository(request.repository):
         raise ProtocolError("not a repository's name")
 
     def report(progress: Progress) -> None:
         if not estate.settings().allow_downloads:
-            raise PacktrainError(f"The owner of {estate.name} has stopped downloads; ask them to allow it.")
+            raise PacktrainError(f"The owner of {estate.name} has stopped downloads", "ask them to allow it")
         channel.send(progress)
 
     async def get() -> str:
@@ -66,7 +66,7 @@ async def serve_download(estate: Estate, channel: Channel, request: DownloadMode
             await check_usable(hub, variant)
         except PacktrainError as error:
             raise PacktrainError(
-                f"On {estate.name}, which uses its own connection and token: {error}"
+                error.problem.after(f"On {estate.name}, which uses its own connection and token:")
             ) from error
         return await download(estate.home, estate.library, variant, report)
 

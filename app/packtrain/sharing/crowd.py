@@ -17,7 +17,7 @@ MAX_PAIRED = 256
 
 class CrowdedError(PacktrainError):
     def __init__(self) -> None:
-        super().__init__("That computer has too many connections; close other programs that use it.")
+        super().__init__("That computer has too many connections", "close other programs that use it")
 
 
 class Crowd:

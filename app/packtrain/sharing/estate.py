@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from packtrain.errors import IdleError, PacktrainError
+from packtrain.errors import FaultError, PacktrainError
 from packtrain.models.library import Library
 from packtrain.network.discovery import instance_name
 from packtrain.network.identity import Identity, fingerprint
@@ -111,7 +111,7 @@ class Estate:
         """Looked up every time, so that unpairing from any process takes effect at once."""
         peer = self.peers.find(certificate)
         if not peer or not peer.borrows:
-            raise PacktrainError(f"{self.name} has ended the pairing; ask for a code there and pair again.")
+            raise PacktrainError(f"{self.name} has ended the pairing", "ask for a code there and pair again")
         return peer
 
     def lender(self, suggested: Contact, borrower: bytes) -> Contact:
@@ -127,7 +127,9 @@ class Estate:
     def check_idle(self, idle_s: float) -> None:
         """Raises once a borrower's model has had nothing to do for longer than the owner allows."""
         if idle_s and idle_s > self.settings().idle_unload_s:
-            raise IdleError(f"{self.name} unloaded the model after a long rest; load it again.")
+            raise FaultError(
+                f"{self.name} unloaded the model after a long rest", "load it again", kind="idle"
+            )
 
     def check_engine(self, borrower: Peer, version: str) -> None:
         check_engine_versions({self.name: self.ledger.engine_version, borrower.name: version})

@@ -98,7 +98,7 @@ def _sharing_lock(home: Home) -> Iterator[None]:
         with FileLock(home.sharing_lock, timeout=LOCK_DEADLINE_S):
             yield
     except Timeout:
-        raise PacktrainError("Another Packtrain is already sharing this computer; stop it first.") from None
+        raise PacktrainError("Another Packtrain is already sharing this computer", "stop it first") from None
 
 
 class Gate:
@@ -119,7 +119,7 @@ class Gate:
         async with asyncio.timeout(EXCHANGE_DEADLINE_S):
             begin = await channel.receive(PairBegin)
             if begin.certificate == identity.certificate:
-                raise PacktrainError("That is this computer; pair with another one.")
+                raise PacktrainError("That is this computer", "pair with another one")
             with pairing.attempt() as code:
                 proof = await answer_pairing(channel, identity, begin, code)
         contact, peers = Contact(begin.name, begin.certificate, ()), self._estate.peers

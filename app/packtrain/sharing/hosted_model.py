@@ -52,18 +52,20 @@ class HostedModel:
                     each.id for each in self.running.plan.layout.devices_on(self.running.plan.layout.runs_on)
                 )
                 self.ending = PacktrainError(
-                    f"The runner on {self._estate.name} {death.outcome}; load the model again.", lost
+                    f"The runner on {self._estate.name} {death.outcome}", "load the model again", lost
                 )
             except PacktrainError as error:
                 self.ending = error
             finally:
-                self.ending = self.ending or PacktrainError(f"{self._estate.name} stopped sharing.")
+                self.ending = self.ending or PacktrainError(
+                    f"{self._estate.name} stopped sharing", "start it again there"
+                )
                 self._estate.ledger.park(self.account, True)
                 self._ended.set()
 
     async def eject(self) -> None:
         self._is_ejected = True
-        self.account.recall("The model was ejected.")
+        self.account.recall("The model was ejected")
         await self.account.closed.wait()
 
     async def serve(self, channel: Channel, requests: asyncio.Queue[Generate | Stop | Eject]) -> None:
@@ -106,7 +108,7 @@ class HostedModel:
         try:
             relay(await self._link.generate(request, relay, stop))
         except RejectedError as error:
-            relay(Rejected(str(error), error.fault))
+            relay(Rejected(error.problem, error.fault))
         except PacktrainError:
             return  # the model's own end tells every client why
         finally:

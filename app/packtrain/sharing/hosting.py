@@ -105,7 +105,7 @@ class Hosting:
                     channel.send(SupplyNeeded(token))
                 else:
                     weights.fail(
-                        PacktrainError(f"The model's file on {self._estate.name} is damaged; get it again.")
+                        PacktrainError(f"The model's file on {self._estate.name} is damaged", "get it again")
                     )
 
             work = [self._load(borrower, request, manifest, open_supply, channel.send)]
@@ -159,7 +159,7 @@ class Hosting:
         estate, plan, name = self._estate, request.plan, clean_model_name(request.header.name)
         here = plan.layout.runs_on
         if manifest.sizes != request.header.sizes:
-            raise PacktrainError("The model's file has changed; load it again.")
+            raise PacktrainError("The model's file has changed", "load it again")
         lenders = tuple(estate.lender(each, borrower.certificate) for each in request.lenders)
         await estate.measure()
         self._check_devices(plan)
@@ -229,7 +229,7 @@ class Hosting:
         for device in layout.holders:
             if device.node == layout.runs_on and device.name not in self._estate.ledger.offered:
                 raise PacktrainError(
-                    f"{device.id} is not shared; choose from {', '.join(self._estate.ledger.offered)}."
+                    f"{device.id} is not shared", f"choose from {', '.join(self._estate.ledger.offered)}"
                 )
 
     def _within_limits(self, plan: Plan) -> Plan:

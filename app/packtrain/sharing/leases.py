@@ -73,7 +73,7 @@ class Leases:
             except ChildDiedError as death:
                 self._estate.speeds.suspect(request.bytes_by_device)
                 raise FaultError(
-                    f"The worker on {self._estate.name} {death.outcome}; load the model again."
+                    f"The worker on {self._estate.name} {death.outcome}", "load the model again"
                 ) from death
             finally:
                 # The error that ends a lease ties its megabytes of buffers into a cycle, and a gate makes too
@@ -173,7 +173,7 @@ def _claim(waiting: dict[bytes, _Lease], borrower: bytes, token: bytes) -> _Leas
 async def _tunnel_end(lease: _Lease) -> None:
     error = await lease.broken.get()
     if isinstance(error, ProtocolError):
-        raise PacktrainError(f"The tunnel was closed because {error}; update Packtrain on both computers.")
+        raise PacktrainError(f"The tunnel was closed because {error}", "update Packtrain on both computers")
     if isinstance(error, OSError):
         # If the worker died, its own account of that is the better one.
         await asyncio.sleep(WORKER_EXIT_GRACE_S)

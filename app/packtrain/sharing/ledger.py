@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,7 +11,7 @@ from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
-from packtrain.errors import FaultError, PacktrainError
+from packtrain.errors import FaultError, FaultKind, PacktrainError, Problem
 from packtrain.planning.budget import free_without
 from packtrain.planning.memory import short_of_memory, shortfalls
 from packtrain.planning.names import same_name
@@ -36,8 +37,8 @@ class Account:
     ram: ResidentMemory | None = None
     # Nobody is using it, so any other load may have its memory.
     parked: bool = False
-    # Why its holder must let go, as a sentence. It stands, since an account passes from task to task.
-    recall_reason: str = ""
+    # Why its holder must let go. It stands, since an account passes from task to task.
+    recall_reason: FaultError | None = None
     closed: asyncio.Event = field(default_factory=asyncio.Event)
     _is_recalled: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -55,13 +56,16 @@ class Account:
     def unfilled_ram(self) -> int:
         return self.held[CPU] - self.counted_as_used[CPU]
 
-    def recall(self, reason: str) -> None:
-        self.recall_reason = self.recall_reason or reason
+    def recall(
+        self, cause: str | Problem, remedy: str = "load the model again", kind: FaultKind = "fault"
+    ) -> None:
+        self.recall_reason = self.recall_reason or FaultError(cause, remedy, kind=kind)
         self._is_recalled.set()
 
     async def recalled(self) -> NoReturn:
         await self._is_recalled.wait()
-        raise FaultError(self.recall_reason)
+        assert self.recall_reason
+        raise copy.copy(self.recall_reason)
 
 
 class _Capacity(NamedTuple):
@@ -82,7 +86,7 @@ def choose_devices(devices: tuple[Device, ...], options: ShareOptions) -> list[s
     for wanted in options.devices:
         if not any(_is_named(device, wanted) for device in devices):
             names = ", ".join(device.name for device in devices)
-            raise PacktrainError(f"This computer has no device '{wanted}'; choose from {names}.")
+            raise PacktrainError(f"This computer has no device '{wanted}'", f"choose from {names}")
     return [device.name for device in devices if any(_is_named(device, each) for each in options.devices)]
 
 
@@ -90,8 +94,8 @@ def _is_named(device: Device, wanted: str) -> bool:
     return same_name(wanted, device.name) or same_name(wanted, device.id)
 
 
-def paused_by_owner(name: str) -> str:
-    return f"{name} is paused by its owner; resume sharing there, or load without it."
+def paused_by_owner(name: str) -> Problem:
+    return Problem(f"{name} is paused by its owner", "resume sharing there, or load without it")
 
 
 class Ledger:
@@ -159,7 +163,7 @@ class Ledger:
     def pause(self, paused: bool) -> None:
         self.paused = paused
         for account in self._accounts if paused else ():
-            account.recall(paused_by_owner(self.options.name))
+            account.recall(paused_by_owner(self.options.name), kind="paused")
         self.on_change()
 
     def limit(self, memory: int | None, threads: int | None) -> None:
@@ -172,9 +176,7 @@ class Ledger:
                 lent += account.held.total() if account.borrower else 0
                 uses_too_many = (threads or default_threads()) < most_before and CPU in account.held
                 if uses_too_many or (memory is not None and lent > memory):
-                    account.recall(
-                        f"The owner of {self.options.name} lowered its limits; load the model again."
-                    )
+                    account.recall(f"The owner of {self.options.name} lowered its limits")
         self.on_change()
 
     def rename(self, name: str) -> None:
@@ -239,7 +241,7 @@ class Ledger:
                     account.reserved = Counter(bytes_by_device)
                     break
             who = "Another load" if account.borrower else "The owner"
-            leaving.recall(f"{who} on {self.options.name} needed the memory; load the model again.")
+            leaving.recall(f"{who} on {self.options.name} needed the memory")
             await leaving.closed.wait()
         self.on_change()
 
@@ -283,14 +285,16 @@ class Ledger:
         yielding = [each for each in others if each.parked or (each.runs_here and not account.borrower)]
         return sorted(yielding, key=lambda each: not each.parked)
 
-    def _shortage(self, account: Account, wanted: Mapping[str, int], others: list[Account]) -> str:
+    def _shortage(self, account: Account, wanted: Mapping[str, int], others: list[Account]) -> Problem | None:
         if self.paused and account.borrower:
             return paused_by_owner(self.options.name)
         devices = self._devices(others, limited=bool(account.borrower))
         allowed = devices if not account.borrower else [*self.offered, *[CPU] * account.runs_here]
         for name in wanted:
             if name not in allowed or name not in devices:
-                return f"{self.options.name}/{name} is not shared; choose from {', '.join(self.offered)}."
+                return Problem(
+                    f"{self.options.name}/{name} is not shared", f"choose from {', '.join(self.offered)}"
+                )
         used = [replace(devices[name], node=self.options.name) for name in wanted]
         for device_id, short in shortfalls(
             used, {each.id: Memory(wanted[each.name]) for each in used}
@@ -298,7 +302,7 @@ class Ledger:
             users = sorted({each.borrower or "its owner" for each in others if each.held})
             in_use = f" is in use by {', '.join(users)} and" if users else ""
             return short_of_memory(f"{device_id}{in_use}", short)
-        return ""
+        return None
 
     def _devices(self, holders: Iterable[Account], limited: bool = True) -> dict[str, Device]:
         holders = list(holders)

@@ -44,7 +44,7 @@ class PairingWindow:
         if not during.code or self._attempts >= MAX_ATTEMPTS:
             raise PacktrainError(_CLOSED)
         if self._busy:
-            raise PacktrainError("Another computer is pairing with that one; try again in a few seconds.")
+            raise PacktrainError("Another computer is pairing with that one", "try again in a few seconds")
         self._attempts += 1
         self._busy = True
         try:

@@ -30,6 +30,6 @@ async def relieve_pressure(estate: Estate) -> None:
         most_free = {key: max(now, most_free.get(key, 0)) for key, now in free.items()}
         for key, now in free.items():
             if now < min(LOW_BYTES, most_free[key] // 2):
-                key[0].recall(f"The owner on {estate.name} needed the memory; load the model again.")
+                key[0].recall(f"The owner on {estate.name} needed the memory")
                 break
         await asyncio.sleep(RAM_CHECK_S)

@@ -133,9 +133,11 @@ class Store:
             if target.resolve() == source.resolve():
                 return
             if target.resolve().is_relative_to(source.resolve()):
-                raise PacktrainError("The store cannot move into itself; choose another folder.")
+                raise PacktrainError("The store cannot move into itself", "choose another folder")
             if busy := [each.name for each in contents.models if each.in_use]:
-                raise PacktrainError(f"{busy[0]} is in use from the store; stop sharing first, then move it.")
+                raise PacktrainError(
+                    f"{busy[0]} is in use from the store", "stop sharing first, then move it"
+                )
             try:
                 target.mkdir(mode=0o700, parents=True, exist_ok=True)
                 check_keeps_holes(target)
@@ -143,7 +145,7 @@ class Store:
                     self._change_settings(store_folder=str(parent))
             except OSError as error:
                 raise PacktrainError(
-                    f"Cannot move the store to {parent} ({error.strerror or error}); choose another folder."
+                    f"Cannot move the store to {parent} ({error.strerror or error})", "choose another folder"
                 ) from error
             shutil.rmtree(source, ignore_errors=True)
 

@@ -148,7 +148,7 @@ class Weights:
         data = read_exactly(link.reader, self.manifest.chunks.span(index).size)
         if not self.manifest.verifies(index, data):
             raise PacktrainError(
-                "The model's file has changed or is damaged; load it again, or download it again."
+                "The model's file has changed or is damaged", "load it again, or download it again"
             )
         self.received_bytes += len(data)
         if self._replica and index in self._replica.promised and not self._replica.write(index, data):

@@ -107,7 +107,7 @@ class Database:
         [(version,)] = self.query("PRAGMA user_version")
         if version > len(migrations):
             raise PacktrainError(
-                f"{self._path} was written by a newer Packtrain; update Packtrain to open it."
+                f"{self._path} was written by a newer Packtrain", "update Packtrain to open it"
             )
         self.query("PRAGMA journal_mode = WAL")
         for number, statements in enumerate(migrations[version:], start=version + 1):
@@ -132,7 +132,7 @@ class Database:
             remedy = "try again, or end the other program that is using it"
         else:
             remedy = "check that its disk has room and that you may write to it"
-        return PacktrainError(f"Cannot use {self._path} ({error}); {remedy}.")
+        return PacktrainError(f"Cannot use {self._path} ({error})", remedy)
 
 
 def primary_code(error: sqlite3.DatabaseError) -> int:

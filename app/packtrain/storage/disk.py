@@ -23,7 +23,7 @@ _RESERVE_STEP = MB // 16
 
 class DiskFullError(PacktrainError):
     def __init__(self, path: Path) -> None:
-        super().__init__(f"The disk that holds {path} is full; free some space on it, then try again.")
+        super().__init__(f"The disk that holds {path} is full", "free some space on it, then try again")
 
 
 def is_full(folder: Path) -> bool:
@@ -51,7 +51,7 @@ def scratch_folder() -> Iterator[Path]:
         parent = Path(tempfile.gettempdir())
     except FileNotFoundError as error:
         raise PacktrainError(
-            "No folder for temporary files can be written; free some space on the system's disk."
+            "No folder for temporary files can be written", "free some space on the system's disk"
         ) from error
     with (
         full_disk_explained(parent),

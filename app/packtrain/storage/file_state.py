@@ -13,7 +13,7 @@ Stamp = tuple[tuple[int, ...], ...]
 
 class FileChangedError(FaultError):
     def __init__(self) -> None:
-        super().__init__("The model's file has changed; load it again.")
+        super().__init__("The model's file has changed", "load it again")
 
 
 def stamp_of(paths: Sequence[str]) -> Stamp:
@@ -21,7 +21,7 @@ def stamp_of(paths: Sequence[str]) -> Stamp:
     try:
         stats = [Path(each).stat() for each in paths]
     except OSError as error:
-        raise PacktrainError(f"Cannot read {error.filename} ({error.strerror}); check its drive.") from error
+        raise PacktrainError(f"Cannot read {error.filename} ({error.strerror})", "check its drive") from error
     return tuple((each.st_size, each.st_mtime_ns, each.st_ctime_ns, each.st_ino % 2**63) for each in stats)
 
 

@@ -35,7 +35,7 @@ class Home:
                 (root / "packtrain.log").touch(mode=0o600)
         except OSError as error:
             raise PacktrainError(
-                f"Cannot keep files in {root} ({error.strerror}); set PACKTRAIN_HOME to a folder of yours."
+                f"Cannot keep files in {root} ({error.strerror})", "set PACKTRAIN_HOME to a folder of yours"
             ) from error
         return cls(root)
 

@@ -50,7 +50,7 @@ class Peers:
         with self._database.transaction():
             # Another process may have unpaired it since it asked, and its introductions end with it.
             if introducer and not self.find(introducer):
-                raise PacktrainError("The pairing has ended; pair again, then introduce the computers.")
+                raise PacktrainError("The pairing has ended", "pair again, then introduce the computers")
             known = self.find(contact.certificate)
             # An introducer does not get to rename a node, or to redirect it.
             name = known.name if known and introducer else contact.name

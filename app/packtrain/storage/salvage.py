@@ -28,8 +28,8 @@ def set_aside_if_damaged(home: Home) -> str:
             return _set_aside(home.database)
     except Timeout:
         raise PacktrainError(
-            f"{home.database} is damaged, and another Packtrain is sharing with it; "
-            "stop that one, then start again."
+            f"{home.database} is damaged, and another Packtrain is sharing with it",
+            "stop that one, then start again",
         ) from None
 
 
@@ -44,7 +44,7 @@ def _set_aside(path: Path) -> str:
                 path.with_name(path.name + suffix).rename(aside / (path.name + suffix))
     except OSError as error:
         raise PacktrainError(
-            f"{path} is damaged and cannot be moved ({error.strerror}); stop sharing, then start again."
+            f"{path} is damaged and cannot be moved ({error.strerror})", "stop sharing, then start again"
         ) from error
     with contextlib.closing(Database(path)) as new, new.transaction():
         kept = {table: _copy_rows(aside / path.name, new, table) for table in _KEPT_TABLES}

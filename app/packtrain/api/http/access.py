@@ -18,7 +18,9 @@ def new_key() -> str:
 
 def check_key(key: str) -> None:
     if not re.fullmatch(r"[!-~]*", key):
-        raise PacktrainError("That key cannot be sent in a header; use ASCII letters, digits and signs only.")
+        raise PacktrainError(
+            "That key cannot be sent in a header", "use ASCII letters, digits and signs only"
+        )
 
 
 def is_loopback(host: str) -> bool:

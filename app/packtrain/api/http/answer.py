@@ -35,7 +35,7 @@ class Answer:
             self._is_cut_short = not self._parser.is_over and self._done.ending != "finished"
             self._pieces += self._parser.end()
         except asyncio.CancelledError:
-            self._failure = PacktrainError("The server is shutting down; try again once it is back.")
+            self._failure = PacktrainError("The server is shutting down", "try again once it is back")
             raise
         except Exception as error:
             self._failure = error

@@ -25,7 +25,9 @@ def listening(host: str, port: int, key: str) -> Iterator[Listening]:
     check_key(key)
     host = host.strip().strip("[]") or LOOPBACK
     if not key and not is_loopback(host):
-        raise PacktrainError(f"Other computers could call the API on '{host}', so it needs a key; add --key.")
+        raise PacktrainError(
+            f"Other computers could call the API on '{host}', so it needs a key", "add --key"
+        )
     announced = announced_hosts() if host == EVERYWHERE else [host]
     with contextlib.ExitStack() as stack:
         sockets = open_port(listening_hosts(announced) if host == EVERYWHERE else [host], port)

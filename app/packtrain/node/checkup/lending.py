@@ -50,7 +50,7 @@ async def lender_of(device: Device, borrower: Node, measured: Inventory, folder:
             await lender.sharing.start(ShareOptions(LENDER, (device.name,), port=0, is_announced=False))
         await lender.sharing.open_pairing()
         if not (sharing := lender.sharing.state) or not sharing.pairing.code:
-            raise PacktrainError("Sharing has stopped; try again.")
+            raise PacktrainError("Sharing has stopped", "try again")
         computer = await borrower.pairings.add_address(f"{LOOPBACK}:{sharing.port}")
         stack.push_async_callback(
             borrower.pairings.unpair, await borrower.pairings.pair(computer, sharing.pairing.code)

@@ -48,7 +48,7 @@ def save_report(path: Path, text: str) -> None:
             file.truncate()
     except OSError as error:
         raise PacktrainError(
-            f"Cannot write the report to {path} ({error.strerror}); choose another place."
+            f"Cannot write the report to {path} ({error.strerror})", "choose another place"
         ) from error
 
 

@@ -44,11 +44,11 @@ async def check_fully(
                 return await _follow(make_request(str(folder)), censor, on_news)
     except Timeout:
         raise PacktrainError(
-            "Another full check is under way on this computer; wait for it to end."
+            "Another full check is under way on this computer", "wait for it to end"
         ) from None
     except OSError as error:
         raise PacktrainError(
-            f"The full check cannot begin ({error.strerror}); check the home folder."
+            f"The full check cannot begin ({error.strerror})", "check the home folder"
         ) from error
 
 

@@ -42,7 +42,7 @@ def choose_shape(
     smallest = shapes[-1]._replace(layers=LEAST_LAYERS)
     for what, limit in limits.items():
         if smallest.size_bytes > limit:
-            raise PacktrainError(f"There is too little {what} for a model; free some, and try again.")
+            raise PacktrainError(f"There is too little {what} for a model", "free some, and try again")
     most = min(*limits.values(), most_bytes, most_bytes if device.is_gpu else MOST_ON_A_CPU)
 
     def suits(shape: Shape) -> bool:

@@ -86,7 +86,7 @@ def _keep_apart(folder: Path) -> None:
         (name for name, found in interfaces if any(each.address == LOOPBACK for each in found)), ""
     )
     if not loopback:
-        raise PacktrainError(f"No network interface has the address {LOOPBACK}; bring loopback up.")
+        raise PacktrainError(f"No network interface has the address {LOOPBACK}", "bring loopback up")
     os.environ.update(PACKTRAIN_INTERFACES=loopback, PACKTRAIN_OTHER_APPS="0", TMPDIR=str(folder))
     tempfile.tempdir = str(folder)
 

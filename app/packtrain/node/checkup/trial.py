@@ -48,7 +48,7 @@ async def loaded(node: Node, path: Path, placement: Placement) -> AsyncIterator[
 async def inspect(node: Node) -> list[Inspection]:
     """After a prompt, and after each of the single tokens that follow it."""
     if not (held := node.loader.held):
-        raise node.loader.loss or PacktrainError("The model was unloaded; try again.")
+        raise node.loader.loss or PacktrainError("The model was unloaded", "try again")
     messages: list[object] = []
     for length in range(len(PROMPT) - SINGLE_TOKENS, len(PROMPT) + 1):
         sampling = Sampling(0, max_tokens=1, endless=True)
