@@ -3,7 +3,7 @@
 import importlib
 import os
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # llama-cpp-python's own build has no RPC, so it is pointed at ours before anything imports it. Its library
 # for images would bring that build in beside ours.
