@@ -40,6 +40,11 @@ class Problem(Struct, frozen=True):
         remedy = self.remedy and f"; {self.remedy}{'.' * isinstance(self.remedy, str)}"
         return f"{self.cause}{remedy} {self.detail}".rstrip()
 
+    def without_command(self) -> "Problem":
+        """For a reader who is not at a terminal."""
+        is_command = isinstance(self.remedy, Command)
+        return replace(self, cause=f"{self.cause}.", remedy="") if is_command else self
+
     def after(self, words: str) -> "Problem":
         """As a refusal that begins with `words`."""
         return replace(self, cause=f"{words} {self.cause}", kind="refusal")

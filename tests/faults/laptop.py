@@ -35,7 +35,7 @@ def show(event):
         case events.Recovering(problem, lost):
             tell("recovering", message=problem, lost=lost)
         case events.Waiting(reason):
-            tell("waiting", message=reason)
+            tell("waiting", message=str(reason))
         case events.ComputersChanged(computers):
             tell("computers", computers=msgspec.to_builtins(computers))
 

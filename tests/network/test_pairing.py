@@ -4,7 +4,7 @@ import pytest
 
 from packtrain.errors import PacktrainError
 from packtrain.network.identity import Identity
-from packtrain.network.pairing import Exchange, WrongCodeError, parse_code
+from packtrain.network.pairing import Exchange, parse_code
 
 
 @pytest.mark.parametrize("text", ["012345", " 012 345\n", "012-345", "\u0660\u0661\u0662\u0663\u0664\u0665"])
@@ -33,7 +33,7 @@ def confirm(borrower_view, sharer_view):
 def test_the_key_is_bound_to_the_code_and_to_both_certificates(other_view):
     view = ("111111", b"laptop", b"desk")
     confirm(view, view)
-    with pytest.raises(WrongCodeError):
+    with pytest.raises(PacktrainError, match="code is wrong"):
         confirm(view, other_view)
 
 

@@ -5,12 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import FaultError, PacktrainError
 from packtrain.network.plain import (
     PlainLink,
-    ServerBusyError,
-    ServerMismatchError,
-    ServerUnreachableError,
     list_server_devices,
     parse_server,
 )
@@ -27,7 +24,7 @@ def test_the_engines_own_server_is_listed_and_is_busy_while_it_is_held():
     with closing(EngineServer(devices=2)) as server:
         with closing(PlainLink(server.address, PATIENT_S)) as held:
             assert [each.id for each in held.devices] == [f"{server.name}/0", f"{server.name}/1"]
-            with pytest.raises(ServerBusyError, match="one program at a time"):
+            with pytest.raises(FaultError, match="one program at a time"):
                 list_server_devices(server.address, 0.3)
         assert list_server_devices(server.address, PATIENT_S) == held.devices
 
@@ -35,13 +32,13 @@ def test_the_engines_own_server_is_listed_and_is_busy_while_it_is_held():
 def test_a_closed_port_is_unreachable():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
-        with pytest.raises(ServerUnreachableError, match="cannot be reached"):
+        with pytest.raises(FaultError, match="cannot be reached"):
             list_server_devices(Address(*reserved.getsockname()))
 
 
 @pytest.mark.parametrize("version", [(3, 6, 0), (4, 0, 0), (10, 0, 1), (11, 0, 0)])
 def test_a_mismatch_names_both_versions(version):
-    with closing(ScriptedServer(replies_of(version))) as server, pytest.raises(ServerMismatchError) as raised:
+    with closing(ScriptedServer(replies_of(version))) as server, pytest.raises(PacktrainError) as raised:
         list_server_devices(server.address, PATIENT_S)
     assert "speaks RPC {}.{}.{}, and Packtrain speaks 10.0.2".format(*version) in str(raised.value)
 
@@ -50,7 +47,7 @@ def test_a_mismatch_names_both_versions(version):
 def test_another_program_is_not_taken_for_a_server(answer):
     with (
         closing(ScriptedServer(lambda command, body: answer)) as server,
-        pytest.raises(ServerMismatchError, match="names no RPC version"),
+        pytest.raises(PacktrainError, match="names no RPC version"),
     ):
         list_server_devices(server.address, PATIENT_S)
 

@@ -77,7 +77,7 @@ async def test_the_reply_is_kept_while_waiting_and_goes_on_when_the_computer_ret
     replying = reply_with(node, lambda: kill_gate(desk))
     # attic and this computer could hold it, but the split allows neither.
     [waiting] = await eventually(lambda: events_of(node, Waiting))
-    assert waiting.reason.startswith("Waiting for desk") and not waiting.proposal
+    assert str(waiting.reason).startswith("Waiting for desk") and not waiting.proposal
     assert events_of(node, Recovering)[0].lost == ("desk/CPU",)
     shown = len(events_of(node, Text))
     assert shown >= 5
@@ -132,7 +132,7 @@ async def test_a_long_transfer_needs_the_users_word(node, desk, computer, model,
     await load(node, model, "desk=1,attic=1", run_on="local")
     replying = reply_with(node, lambda: kill_gate(desk))
     [question] = await eventually(lambda: events_of(node, Waiting))
-    assert "would mean sending" in question.reason and question.proposal.cost.transfer_bytes
+    assert "would mean sending" in str(question.reason) and question.proposal.cost.transfer_bytes
     assert node.recovery.is_asking and not attic.sharing.children("worker")
 
     await node.recovery.agree_to_transfer()

@@ -9,9 +9,10 @@ from packtrain.chat.archive import ChatEntry
 from packtrain.chat.attachments import Attachment
 from packtrain.chat.conversation import Conversation, Editing, Exchange
 from packtrain.chat.details import PromptDetails, ReplyDetails
+from packtrain.errors import Problem
 from packtrain.models.library import Model
 from packtrain.network import privacy
-from packtrain.network.plain import UNENCRYPTED, ServerBusyError
+from packtrain.network.plain import UNENCRYPTED, busy_server
 from packtrain.node.doctor import Finding
 from packtrain.node.events import ActiveModel, Computer, Waiting
 from packtrain.node.models import ListedModel
@@ -55,7 +56,7 @@ def server(name, **fields):
 NODE_DEVICE = Device("0", UNENCRYPTED, 24 * GB, 23 * GB, False, node="192.168.1.31:50052", profile=QUICK)
 NODE = server(NODE_DEVICE.node, lends=True, devices=(NODE_DEVICE,), round_trip_s=0.0004)
 PHONE = server("192.168.1.44:50052", announced_as="Pixel 9")
-BUSY = server("rack:50052", lends=True, problem=str(ServerBusyError(Address("rack", 50052))))
+BUSY = server("rack:50052", lends=True, problem=str(busy_server(Address("rack", 50052))))
 
 
 def tensor(name, megabytes):
@@ -255,7 +256,9 @@ SCREENS = {
     ),
     "new-identity": replace(sharing(Pairing(), copy_at=COPY), question=Question("new identity")),
     "share-limits": sharing(Pairing(), paused=True, memory_limit=6 * GB, thread_limit=4),
-    "share-unheard": sharing(Pairing(), warning=UNHEARD, problems=("CUDA1 computes wrong answers.",)),
+    "share-unheard": sharing(
+        Pairing(), warning=UNHEARD, problems=(Problem("CUDA1 computes wrong answers."),)
+    ),
     "about": replace(POOL, shows_about=True),
     "driver-crashed": replace(
         FIRST,
@@ -309,7 +312,8 @@ SCREENS = {
     ),
     "loader-away": loading(
         drafted(
-            replace(OUTLOOK, absent=(("attic", ATTIC.problem),)), split=(("attic/CPU", 1), (DESK_CPU.id, 1))
+            replace(OUTLOOK, absent=(("attic", Problem(ATTIC.problem)),)),
+            split=(("attic/CPU", 1), (DESK_CPU.id, 1)),
         )
     ),
     "loader-running": loading(drafted(replace(OUTLOOK, running=(ON_DESK,)))),
@@ -345,9 +349,13 @@ SCREENS = {
     "chat-idle": chatting(ANSWERED, model=None, returning=MODEL),
     "chat-unloaded": interrupted(returning=None, model_problem="desk unloaded the model, as it was idle."),
     "chat-recovering": recovering(reload_progress=Progress("Sending layers to attic", 0.3)),
-    "chat-waiting": recovering(waiting=Waiting("Waiting for desk, as the rest cannot hold the model.")),
+    "chat-waiting": recovering(
+        waiting=Waiting(Problem("Waiting for desk, as the rest cannot hold the model."))
+    ),
     "chat-asking": recovering(
-        waiting=Waiting("Going on now would mean sending 12.0 GB, which takes about 8 min.", MODEL.plan)
+        waiting=Waiting(
+            Problem("Going on now would mean sending 12.0 GB, which takes about 8 min."), MODEL.plan
+        )
     ),
     "chat-recovered": chatting(
         replace(ANSWERED, notes=("The link to desk broke, so the reply went on with this computer.",)),

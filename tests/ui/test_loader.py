@@ -2,8 +2,9 @@
 
 import pytest
 
+from packtrain.errors import Command, Problem
 from packtrain.planning.refusal import CONTEXTS
-from packtrain.ui.wording import reworded
+from packtrain.ui.wording import reworded, worded
 from packtrain.units import GB, format_size
 from tests.ui import samples
 from tests.ui.driving import WINDOW_TEST, click, pick, said
@@ -97,12 +98,16 @@ def test_the_presets_fill_in_rules(user):
 
 
 @pytest.mark.parametrize(
-    ("sentence", "shown"),
+    ("problem", "shown"),
     [
-        ("local/CPU and big desk/CUDA0 are short.", "This computer's CPU and big desk's CUDA0 are short."),
-        ("Cannot read /usr/local/CPU.", "Cannot read /usr/local/CPU."),
-        ("a may not use b yet; allow it with: packtrain introduce a b", "a may not use b yet."),
+        (
+            Problem("local/CPU and big desk/CUDA0 are short."),
+            "This computer's CPU and big desk's CUDA0 are short.",
+        ),
+        (Problem("Cannot read /usr/local/CPU."), "Cannot read /usr/local/CPU."),
+        (Problem("a may not use b yet", Command("introduce", ("a", "b"))), "a may not use b yet."),
+        (Problem("No such model", Command("models")), "No such model; choose one from the library."),
     ],
 )
-def test_sentences_lose_device_ids_and_commands(sentence, shown):
-    assert reworded(sentence, [CPU.id, "big desk/CUDA0"]) == shown
+def test_sentences_lose_device_ids_and_commands(problem, shown):
+    assert reworded(worded(problem), [CPU.id, "big desk/CUDA0"]) == shown

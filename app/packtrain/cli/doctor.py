@@ -2,7 +2,6 @@ import asyncio
 from pathlib import Path
 
 import click
-import msgspec
 
 from packtrain.cli.options import TEXT
 from packtrain.cli.output import Output
@@ -67,6 +66,6 @@ async def _check_fully(run: Run, path: Path) -> list[Outcome]:
 
 
 def _show(output: Output, finding: Finding, **more: object) -> None:
-    output.event("finding", **msgspec.structs.asdict(finding), **more)
-    text = finding.text.replace("\n", "\n      ")
+    output.event("finding", subject=finding.subject, is_fine=finding.is_fine, text=finding.in_full(), **more)
+    text = finding.in_full().replace("\n", "\n      ")
     output.say(f"{'ok ' if finding.is_fine else '!! '} {finding.subject}: {text}")

@@ -20,9 +20,9 @@ async def plan_model(run: Run, name: str, placement: Placement) -> tuple[Outlook
     if same_name(name, STARTER):
         run.output.note(STARTER_NOTE)
     outlook, plan = await run.node.loader.plan(name, placement)
-    for problem in outlook.local_problems:
-        run.output.event("warning", message=problem)
-        run.output.note(problem)
+    for warning in outlook.local_problems:
+        run.output.event("warning", message=warning)
+        run.output.note(warning)
     # A server that was asked for by name is not silently done without.
     for server, problem in outlook.absent:
         if server in placement.servers:

@@ -73,7 +73,7 @@ def _show(run: Run) -> None:
         pairing=bool(now.pairing.code),
         memory_limit=now.memory_limit,
         thread_limit=now.thread_limit,
-        problems=now.problems,
+        problems=[str(each) for each in now.problems],
         loans=msgspec.to_builtins(now.loans),
         introductions=[{"name": name, "by": by} for name, by in now.introductions],
     )
@@ -94,6 +94,6 @@ def _show(run: Run) -> None:
         output.say(f"  {loan.borrower} holds {held}{purpose}{' (idle)' * loan.parked}")
     for line in (
         *(f"{name} may use this computer, introduced by {by}." for name, by in now.introductions),
-        *now.problems,
+        *map(str, now.problems),
     ):
         output.say(line)

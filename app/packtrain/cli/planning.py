@@ -40,8 +40,8 @@ async def plan(run: Run, model: str, placement: Placement, measure: bool) -> Non
         output.say(line)
     idle = advice.reasons_for_idle_devices(profile, outlook.sites, placement, chosen)
     for name, reason in (*idle.items(), *outlook.absent):
-        output.event("unused", id=name, reason=reason)
-        output.say(f"{name}{' (unencrypted)' * is_server(name)} is not used: {reason.rstrip('.')}.")
+        output.event("unused", id=name, reason=str(reason))
+        output.say(f"{name}{' (unencrypted)' * is_server(name)} is not used: {reason}{'.' * (name in idle)}")
     if hint := introduction_hint(outlook, placement, chosen):
         output.event("hint", message=hint)
         output.say(hint)

@@ -46,7 +46,7 @@ def show_recovery(output: Output, event: Event, *, can_answer: bool = False) -> 
         output.event("recovering", lost=event.lost, message=event.problem)
         output.note(f"[{event.problem} Loading the model again.]")
     elif isinstance(event, Waiting):
-        output.event("waiting", message=event.reason)
+        output.event("waiting", message=str(event.reason))
         output.note(f"[{event.reason}{' Type yes to do that.' if event.proposal and can_answer else ''}]")
 
 

@@ -115,7 +115,7 @@ def _show(output: Output, now: Sharing, before: Sharing | None) -> None:
     if now.copy_at and now.copy_at != (before and before.copy_at):
         output.event("copied", address=str(now.copy_at))
     for problem in set(now.problems) - set(before.problems if before else ()):
-        output.say(problem)
+        output.say(str(problem))
     if now.paused != bool(before and before.paused):
         output.say("Paused. To lend again, run: packtrain resume" if now.paused else "Sharing again.")
     borrowers = sorted({loan.borrower for loan in now.loans})

@@ -18,11 +18,6 @@ TRUST_NOTE = "A paired computer can run programs on this one. Give the code only
 _BORROWER, _SHARER = b"borrower", b"sharer"
 
 
-class WrongCodeError(PacktrainError):
-    def __init__(self) -> None:
-        super().__init__("That code is wrong", "check the six digits on the sharing computer and try again")
-
-
 def new_code() -> str:
     return f"{secrets.randbelow(10**CODE_DIGITS):0{CODE_DIGITS}}"
 
@@ -60,7 +55,9 @@ class Exchange:
 
     def check(self, side: bytes, theirs: PairProof) -> None:
         if not hmac.compare_digest(self.proof(side).proof, theirs.proof):
-            raise WrongCodeError
+            raise PacktrainError(
+                "That code is wrong", "check the six digits on the sharing computer and try again"
+            )
 
 
 async def ask_to_pair(link: Link, identity: Identity, name: str, code: str, mutual: bool) -> None:

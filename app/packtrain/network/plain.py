@@ -37,36 +37,33 @@ _MAX_REPLY_BYTES = 256
 _NUMBER = struct.Struct("<I")
 
 
-class ServerUnreachableError(FaultError):
-    def __init__(self, address: Address, error: Exception) -> None:
-        if isinstance(error, socket.gaierror):
-            remedy = "no computer has that name, so check its spelling"
-        elif isinstance(error, TimeoutError):
-            # Once two connections wait for a busy server, it ignores any more.
-            remedy = "check that it is on this network, and that no other program is using it"
-        else:
-            remedy = "check that ggml-rpc-server is running there, with that address and port"
-        server = f"The server at {address}"
-        blame = "" if isinstance(error, ConnectionRefusedError) else blame_for_no_network(server)
-        super().__init__(blame or Problem(f"{server} cannot be reached", remedy))
+def unreachable_server(address: Address, error: Exception) -> FaultError:
+    if isinstance(error, socket.gaierror):
+        remedy = "no computer has that name, so check its spelling"
+    elif isinstance(error, TimeoutError):
+        # Once two connections wait for a busy server, it ignores any more.
+        remedy = "check that it is on this network, and that no other program is using it"
+    else:
+        remedy = "check that ggml-rpc-server is running there, with that address and port"
+    server = f"The server at {address}"
+    blame = "" if isinstance(error, ConnectionRefusedError) else blame_for_no_network(server)
+    return FaultError(blame or Problem(f"{server} cannot be reached", remedy))
 
 
-class ServerBusyError(FaultError):
-    def __init__(self, address: Address) -> None:
-        super().__init__(
-            f"The server at {address} is busy or frozen",
-            "it serves one program at a time, so close the other one or restart the server",
-        )
+def busy_server(address: Address) -> FaultError:
+    return FaultError(
+        f"The server at {address} is busy or frozen",
+        "it serves one program at a time, so close the other one or restart the server",
+    )
 
 
-class ServerMismatchError(PacktrainError):
-    def __init__(self, address: Address, version: tuple[int, ...] | None) -> None:
-        ours = ".".join(map(str, PROTOCOL))
-        theirs = f"speaks RPC {'.'.join(map(str, version))}" if version else "names no RPC version"
-        super().__init__(
-            f"The server at {address} {theirs}, and Packtrain speaks {ours}",
-            f"run a ggml-rpc-server there whose start-up message says v{ours}",
-        )
+def mismatched_server(address: Address, version: tuple[int, ...] | None) -> PacktrainError:
+    ours = ".".join(map(str, PROTOCOL))
+    theirs = f"speaks RPC {'.'.join(map(str, version))}" if version else "names no RPC version"
+    return PacktrainError(
+        f"The server at {address} {theirs}, and Packtrain speaks {ours}",
+        f"run a ggml-rpc-server there whose start-up message says v{ours}",
+    )
 
 
 class ServerAnnouncement(NamedTuple):
@@ -98,7 +95,7 @@ class PlainLink:
     """A greeted server. It serves nobody else until this is closed."""
 
     def __init__(self, address: Address, deadline_s: float = ANSWER_DEADLINE_S) -> None:
-        """Raises ServerUnreachableError, ServerBusyError or ServerMismatchError."""
+        """Raises if the server is out of reach, busy or of another version."""
         self.address = address
         # Of the quickest exchange so far.
         self.round_trip_s = deadline_s
@@ -113,7 +110,7 @@ class PlainLink:
                 self._connect()
                 hello = self.exchange(rpc.request(Command.HELLO, b""))
             if tuple(hello[:3]) != PROTOCOL or len(hello) != _HELLO_BYTES:
-                raise ServerMismatchError(address, tuple(hello[:3]) if len(hello) >= 3 else None)
+                raise mismatched_server(address, tuple(hello[:3]) if len(hello) >= 3 else None)
             # For the engine. It offers neither RDMA nor the server's cache, which checks nothing it reads.
             self.hello = hello[:3].ljust(_HELLO_BYTES, b"\0")
             (count,) = _NUMBER.unpack(self.exchange(rpc.request(Command.DEVICE_COUNT, b"")))
@@ -148,7 +145,7 @@ class PlainLink:
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         except OSError as error:
             self.close()
-            raise ServerUnreachableError(self.address, error) from error
+            raise unreachable_server(self.address, error) from error
 
     def _read(self, size: int, deadline: float) -> bytes:
         data = b""
@@ -179,8 +176,8 @@ class PlainLink:
             if isinstance(error, PacktrainError):
                 raise
             if isinstance(error, TimeoutError):
-                raise ServerBusyError(self.address) from error
-            raise ServerMismatchError(self.address, None) from error
+                raise busy_server(self.address) from error
+            raise mismatched_server(self.address, None) from error
 
 
 def list_server_devices(address: Address, deadline_s: float = ANSWER_DEADLINE_S) -> tuple[Device, ...]:

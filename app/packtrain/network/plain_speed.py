@@ -5,7 +5,7 @@ import struct
 import time
 from collections.abc import Callable, Iterator
 
-from packtrain.network.plain import PlainLink, ServerUnreachableError
+from packtrain.network.plain import PlainLink, unreachable_server
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
 from packtrain.protocol.rpc import Command
@@ -39,4 +39,4 @@ def server_bursts(address: Address) -> Iterator[Callable[[int], float]]:
             write = rpc.request(Command.SET_TENSOR, start + bytes(BUFFER_BYTES))
             yield time_burst
         except (OSError, struct.error) as error:
-            raise ServerUnreachableError(address, error) from error
+            raise unreachable_server(address, error) from error

@@ -101,7 +101,7 @@ class Chatting:
             self._update(done=ReplyDetails.of(done))
             return done
         except PacktrainError as error:
-            self._update(done=None, problem=str(error))
+            self._update(done=None, problem=str(error.problem.without_command()))
             raise
         finally:
             self._keep_now()

@@ -2,10 +2,11 @@
 
 import asyncio
 import sys
+from collections.abc import Callable
 
 from msgspec import Struct
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import Command, PacktrainError, Problem
 from packtrain.network.addresses import LOOPBACK, announced_hosts, blame_for_no_network
 from packtrain.network.firewall import on_public_network, public_hosts
 from packtrain.network.identity import fingerprint
@@ -32,6 +33,10 @@ class Finding(Struct, frozen=True):
     subject: str
     is_fine: bool
     text: str
+    problems: tuple[Problem, ...] = ()
+
+    def in_full(self, word: Callable[[Problem], str] = str) -> str:
+        return " ".join((self.text, *map(word, self.problems))).strip()
 
 
 async def examine(local: LocalDevices, pool: Pool, sharing: Steering) -> list[Finding]:
@@ -126,9 +131,9 @@ async def check_sharing(pool: Pool, sharing: Steering) -> Finding:
         )
     if state.paused:
         return Finding(
-            "Sharing", False, " ".join((*state.problems, "Sharing is paused; run: packtrain resume"))
+            "Sharing", False, "", (*state.problems, Problem("Sharing is paused", Command("resume")))
         )
-    return Finding("Sharing", not state.problems, " ".join((f"Sharing at {address}.", *state.problems)))
+    return Finding("Sharing", not state.problems, f"Sharing at {address}.", state.problems)
 
 
 async def _lender(pool: Pool, lender: Lender) -> Finding:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from packtrain.chat.archive import ChatEntry
 from packtrain.chat.conversation import Conversation, Draft
-from packtrain.errors import PacktrainError
+from packtrain.errors import PacktrainError, Problem
 from packtrain.models.repositories import Variant
 from packtrain.planning.memory import counted_as_used
 from packtrain.planning.plan import Plan
@@ -98,6 +98,7 @@ class LocalDevicesChanged(Struct, frozen=True):
     devices: tuple[Device, ...]
     # Why a GPU is not among them, or what would make it faster.
     gpu_advice: str = ""
+    problems: tuple[str, ...] = ()
 
 
 class SharingChanged(Struct, frozen=True):
@@ -137,7 +138,7 @@ def alarm_for(error: PacktrainError) -> tuple[str, tuple[str, ...]]:
 class Waiting(Struct, frozen=True):
     """Recovery cannot go on yet. With a `proposal`, it could after a long transfer, if the user agrees."""
 
-    reason: str
+    reason: Problem
     proposal: Plan | None = None
 
 

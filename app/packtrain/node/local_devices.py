@@ -35,4 +35,4 @@ class LocalDevices:
         return known
 
     def _publish(self, inventory: Inventory) -> None:
-        self._emit(LocalDevicesChanged(inventory.devices, gpu_advice(inventory)))
+        self._emit(LocalDevicesChanged(inventory.devices, gpu_advice(inventory), inventory.problems))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import PacktrainError, Problem
 from packtrain.node.events import Emit, OriginalPlanAvailable, Recovering, Waiting, alarm_for
 from packtrain.node.lender import Lender
 from packtrain.node.loader import Loader, Wish
@@ -117,15 +117,13 @@ class Recovery:
                 ):
                     return outlook, plan
                 size, duration = format_size(plan.cost.transfer_bytes), format_duration(plan.cost.transfer_s)
-                waiting = Waiting(
-                    f"Going on now would mean sending {size}, which takes about {duration}.", plan
-                )
+                reason = Problem(f"Going on now would mean sending {size}, which takes about {duration}.")
+                waiting = Waiting(reason, plan)
             except PacktrainError as error:
-                waiting = Waiting(str(error))
+                waiting = Waiting(error.problem)
             if self.patience_s is not None and time.monotonic() - started >= self.patience_s:
-                raise PacktrainError(
-                    f"{cause}, and the model was not back within {self.patience_s:.0f} s. {waiting.reason}"
-                )
+                late = f"{cause}, and the model was not back within {self.patience_s:.0f} s."
+                raise PacktrainError(waiting.reason.after(late))
             self.is_asking = waiting.proposal is not None
             if waiting.reason != shown:
                 shown = waiting.reason
@@ -145,9 +143,8 @@ class Recovery:
         if outlook.absent:
             names, problems = zip(*outlook.absent, strict=True)
             rest = "the rest of your choice" if placement.excluded or placement.split else "the rest"
-            raise PacktrainError(
-                f"Waiting for {' or '.join(names)}, as {rest} cannot hold the model. {problems[0]}"
-            )
+            waiting = f"Waiting for {' or '.join(names)}, as {rest} cannot hold the model."
+            raise PacktrainError(problems[0].after(waiting))
         raise PacktrainError(f"Waiting for memory. {outlook.plan(placement).refusal}")
 
     async def _original(self, wish: Wish) -> tuple[Outlook, Plan]:

@@ -42,7 +42,7 @@ class Outlook(Struct, frozen=True):
     # Copies of the model that are already loaded for us on other computers.
     running: tuple[Plan, ...] = ()
     # By name, why a computer is not among the sites.
-    absent: tuple[tuple[str, str], ...] = ()
+    absent: tuple[tuple[str, Problem], ...] = ()
     # Why there is less to use than there might be, as sentences.
     remarks: tuple[str, ...] = ()
     # Those of them that are about this computer's own devices.
@@ -105,7 +105,7 @@ class Surveyor:
             self._sharing.attach_if_answering(),
         )
         absent = {
-            each.contact.name: str(problem) for each in asked if (problem := self._pool.problem_with(each))
+            each.contact.name: error.problem for each in asked if (error := self._pool.problem_with(each))
         }
         lenders = [each for each in asked if each.contact.name not in absent]
         answers = await asyncio.gather(*(self._ask(each, lenders, model.header, absent) for each in lenders))
@@ -177,14 +177,14 @@ class Surveyor:
         )
         return tuple(_with_returned(each, returned, free_before) for each in (local, *others))
 
-    async def _server_site(self, server: Server, model: Model, absent: dict[str, str]) -> Site | None:
+    async def _server_site(self, server: Server, model: Model, absent: dict[str, Problem]) -> Site | None:
         def announce(device: Device) -> None:
             self._emit(LoadProgress(Progress(f"Checking and measuring {device.id}, once", 0)))
 
         try:
             devices, link = await server.measured(announce)
         except PacktrainError as error:
-            absent[server.name] = str(error)
+            absent[server.name] = error.problem
             self._pool.publish()
             return None
         return Site(
@@ -201,7 +201,7 @@ class Surveyor:
         )
 
     async def _ask(
-        self, lender: Lender, lenders: Collection[Lender], header: ModelHeader, absent: dict[str, str]
+        self, lender: Lender, lenders: Collection[Lender], header: ModelHeader, absent: dict[str, Problem]
     ) -> tuple[LinkProfile, SurveyReport] | None:
         question = Survey(
             header.sizes, header.content_id, tuple(each.contact for each in lenders if each is not lender)
@@ -210,7 +210,7 @@ class Surveyor:
             link = await self._links.to(lender.contact, lender.round_trip_s)
             return link, await lender.ask_apart(question, SurveyReport, SURVEY_DEADLINE_S)
         except PacktrainError as error:
-            absent[lender.contact.name] = str(error)
+            absent[lender.contact.name] = error.problem
             return None
 
 

@@ -37,12 +37,12 @@ def format_duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def summary(plan: Plan) -> str:
+def summary(plan: Plan, opening: str = "About") -> str:
     cost, where = plan.cost, plan.layout.runs_on
     sending = f" (sends {format_size(cost.transfer_bytes)})" if cost.transfer_bytes else ""
     stored = " (already stored there)" if where != LOCAL or plan.layout.lenders else ""
     return (
-        f"About {format_rate(cost.tokens_per_s)} tok/s"
+        f"{opening} {format_rate(cost.tokens_per_s)} tok/s"
         f" · prompts {format_rate(cost.prompt_tokens_per_s)} tok/s"
         f" · loads in about {format_duration(cost.load_s)}{sending or stored}"
         f" · runs on {'this computer' if where == LOCAL else where}"

@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct, field
 
+from packtrain.errors import Problem
 from packtrain.planning.values import Count, Device, Size
 from packtrain.protocol.framing import Message
 
@@ -227,8 +228,8 @@ class Sharing(Message, frozen=True):
     paused: bool = False
     memory_limit: Size | None = None
     thread_limit: int | None = None
-    # Why a device is not on offer, as sentences.
-    problems: tuple[str, ...] = ()
+    # Such as why a device is not on offer.
+    problems: tuple[Problem, ...] = ()
     # Lent, but not yet filled, so that the system still calls it available.
     promised_ram: Size = 0
     # Where another computer shares with this one's identity. `problems` says so too.

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from typing import NoReturn
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import Command, PacktrainError, Problem
 from packtrain.network.discovery import browsing
 from packtrain.network.identity import fingerprint
 from packtrain.network.links import connect
@@ -15,11 +15,11 @@ LOOK_AGAIN_S = 5.0
 MAX_SUSPECTS = 4
 
 
-def copied_home(address: Address) -> str:
-    return (
+def copied_home(address: Address) -> Problem:
+    return Problem(
         f"The computer at {address} has the same identity as this one, because one has a copy of the other's "
-        "home folder. If this is the copy, it needs a new identity; "
-        "run: packtrain new-identity"
+        "home folder. If this is the copy, it needs a new identity",
+        Command("new-identity"),
     )
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from ipaddress import ip_address
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import PacktrainError, Problem
 from packtrain.processes.channel import Channel
 from packtrain.protocol.gate import (
     Acknowledged,
@@ -67,15 +67,9 @@ class Owners:
             thread_limit=ledger.options.threads,
             copy_at=estate.copy_at,
             promised_ram=ledger.promised_ram(),
-            problems=tuple(
-                filter(
-                    None,
-                    (
-                        estate.copy_at and copied_home(estate.copy_at),
-                        self._pause_problem,
-                        *ledger.inventory().problems,
-                    ),
-                )
+            problems=(
+                *([copied_home(estate.copy_at)] if estate.copy_at else []),
+                *map(Problem, filter(None, (self._pause_problem, *ledger.inventory().problems))),
             ),
         )
         for owner in self._steering:

@@ -15,6 +15,7 @@ from packtrain.node.node import Node
 from packtrain.processes.tasks import Background, start_thread
 from packtrain.storage.home import Home
 from packtrain.storage.salvage import set_aside_if_damaged
+from packtrain.ui.wording import worded
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +72,7 @@ class Bridge(QObject):
             try:
                 answer(partial(on_done, await command(await self._open_node())))
             except PacktrainError as error:
-                answer(partial(on_error, str(error)))
+                answer(partial(on_error, worded(error.problem)))
             except Exception:
                 log.exception("A command failed")
                 answer(partial(on_error, "That failed unexpectedly; the log has the details."))

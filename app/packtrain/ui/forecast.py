@@ -11,6 +11,7 @@ from packtrain.planning.advice import Introduction, better_with_introduction, re
 from packtrain.planning.placement import draft_plan
 from packtrain.planning.plan import Override, Placement, Plan, Rule
 from packtrain.planning.rules import apply_rules
+from packtrain.ui.wording import worded
 
 
 class Forecast(Struct, frozen=True):
@@ -36,7 +37,7 @@ def foresee(outlook: Outlook, placement: Placement) -> Forecast:
         plan = outlook.plan(placement)
     except PacktrainError as error:
         introduction = better_with_introduction(profile, sites, placement, None)
-        return Forecast(problem=str(error), matches=matches, introduction=introduction)
+        return Forecast(problem=worded(error.problem), matches=matches, introduction=introduction)
     if any(plan.loads_like(each) for each in outlook.running) and not plan.refusal:
         return Forecast(plan, is_running=True, matches=matches)
     return Forecast(
@@ -72,5 +73,5 @@ def _matches(outlook: Outlook, rules: tuple[Rule, ...]) -> tuple[Override | str,
             matches.append(apply_rules(outlook.model.header.profile, [*good, rule], outlook.devices)[-1])
             good.append(rule)
         except PacktrainError as error:
-            matches.append(str(error))
+            matches.append(worded(error.problem))
     return tuple(matches)

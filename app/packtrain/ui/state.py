@@ -70,6 +70,8 @@ class State(Struct, frozen=True):
 
     local_devices: tuple[Device, ...] = ()
     gpu_advice: str = ""
+    # Those that the advice tells of.
+    device_problems: tuple[str, ...] = ()
     computers: tuple[Computer, ...] = ()
     # Why no other computer can be found, if this one's system is to blame.
     obstacle: str = ""
@@ -196,10 +198,9 @@ def after(state: State, event: Event) -> State:
             return replace(state.having_seen(devices), computers=computers)
         case events.Obstructed(reason):
             return replace(state, obstacle=reason)
-        case events.LocalDevicesChanged():
-            return replace(
-                state.having_seen(event.devices), local_devices=event.devices, gpu_advice=event.gpu_advice
-            )
+        case events.LocalDevicesChanged(devices=own, gpu_advice=advice, problems=problems):
+            state = state.having_seen(own)
+            return replace(state, local_devices=own, gpu_advice=advice, device_problems=problems)
         case events.SharingChanged():
             return replace(state, sharing=event.sharing, sharing_problem=event.problem)
         case events.DownloadsChanged():

@@ -4,12 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
+from packtrain.errors import Command, Problem
 from packtrain.planning.names import LOCAL, is_server
 from packtrain.planning.plan import Plan
 from packtrain.protocol.framing import Progress
 
-# The window has a button for each of these.
-_COMMAND_HINT = re.compile(r"; (?:allow it with|see|run): packtrain .*")
+# The other commands have a button beside the problem.
+_IN_PLACE_OF = {"models": "choose one from the library", "resume": "resume it in the Computers panel"}
 
 
 def computer_name(node: str) -> str:
@@ -34,12 +37,19 @@ def device_in_sentence(device_id: str) -> str:
     return device_id if is_server(node) else f"{computer_in_sentence(node)}'s {name}"
 
 
+def worded(problem: Problem) -> str:
+    """With the window's own remedy in place of a command."""
+    if isinstance(problem.remedy, Command) and problem.remedy.name in _IN_PLACE_OF:
+        problem = replace(problem, remedy=_IN_PLACE_OF[problem.remedy.name])
+    return str(problem.without_command())
+
+
 def reworded(sentence: str, device_ids: Collection[str]) -> str:
-    """One of the node's sentences, without the device ids and commands that suit a terminal."""
+    """Any text, with each of these ids as the window names that device."""
     if "/" in sentence:
         ids = "|".join(map(re.escape, device_ids))
         sentence = re.sub(rf"(?<![\w/])(?:{ids})(?![\w/])", lambda id: device_in_sentence(id[0]), sentence)
-    return re.sub(r"^this computer", "This computer", _COMMAND_HINT.sub(".", sentence))
+    return re.sub(r"^this computer", "This computer", sentence)
 
 
 def where_it_runs(plan: Plan) -> str:

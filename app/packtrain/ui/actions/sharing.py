@@ -57,14 +57,9 @@ class ShareActions(Actions):
         )
 
     def _started(self) -> None:
-        def is_shown(finding: Finding) -> bool:
-            """The gate itself tells of a copy, and of when that is over."""
-            return bool(
-                (now := self._store.state.sharing) and now.copy_at and str(now.copy_at) in finding.text
-            )
-
         def checked(finding: Finding) -> None:
-            self._store.update(sharing_warning="" if finding.is_fine or is_shown(finding) else finding.text)
+            # The gate itself tells of its problems, and of when they are over.
+            self._store.update(sharing_warning="" if finding.is_fine or finding.problems else finding.text)
 
         self._settle("")
         if self._store.state.is_paused:

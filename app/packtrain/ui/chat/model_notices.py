@@ -6,7 +6,7 @@ from packtrain.ui.look.buttons import Button
 from packtrain.ui.look.layouts import column
 from packtrain.ui.look.notice import Notice
 from packtrain.ui.state import State
-from packtrain.ui.wording import device_in_sentence, dotted, how_far
+from packtrain.ui.wording import device_in_sentence, dotted, how_far, worded
 
 
 class ModelNotices(QWidget):
@@ -42,8 +42,9 @@ def _loss(state: State) -> str:
 
 def _remark(state: State) -> str:
     if state.waiting:
-        otherwise = "Until you agree, the reply waits." if state.waiting.proposal else ""
-        return f"{state.waiting.reason} {otherwise or 'The reply goes on by itself; Stop ends the wait.'}"
+        by_itself = "The reply goes on by itself; Stop ends the wait."
+        advice = "Until you agree, the reply waits." if state.waiting.proposal else by_itself
+        return f"{worded(state.waiting.reason)} {advice}"
     if state.reloading == "restoring":
         return dotted("Switching back", how_far(state.reload_progress) if state.reload_progress else "")
     if state.reloading:

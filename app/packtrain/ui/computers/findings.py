@@ -14,7 +14,7 @@ from packtrain.ui.look.labels import Label, Line, Paragraph
 from packtrain.ui.look.layouts import SPACE, KeyedColumn, SnugScroller, column, row
 from packtrain.ui.look.progress import ProgressBar
 from packtrain.ui.state import FullCheck, State
-from packtrain.ui.wording import counted
+from packtrain.ui.wording import counted, worded
 
 _OFFER = (
     "The full check tries each of this computer's devices with a generated model, and compares its answers, "
@@ -81,7 +81,7 @@ class FindingsDialog(Dialog):
             findings[::-1] if is_running else sorted(findings, key=lambda each: each.is_fine)
         )
         for finding, view in self.findings.widgets.items():
-            view.text.setText(state.reworded(finding.text))
+            view.text.setText(state.reworded(finding.in_full(worded)))
         self.set_open(state.findings is not None)
 
     def _show_quick_check(self, findings: Sequence[Finding] | None) -> Sequence[Finding]:

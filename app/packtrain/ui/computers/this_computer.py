@@ -14,6 +14,7 @@ from packtrain.ui.look.labels import Label, Line, Paragraph, set_tooltip
 from packtrain.ui.look.layouts import Frame, column, row
 from packtrain.ui.look.notice import Notice
 from packtrain.ui.state import State
+from packtrain.ui.wording import worded
 
 NO_GPU = "No GPU was found, so the CPU and RAM are shared instead."
 GPU_UNUSED = "Meanwhile, sharing lends the CPU and RAM."
@@ -125,9 +126,7 @@ def _address(sharing: Sharing) -> str:
 def _problems(state: State) -> str:
     if not state.sharing:
         return state.sharing_problem
-    of_devices = (
-        each for each in state.sharing.problems if each not in state.sharing_warning + state.gpu_advice
-    )
+    others = (worded(each) for each in state.sharing.problems if each.cause not in state.device_problems)
     return "\n".join(
-        map(state.reworded, filter(None, (state.sharing_problem, state.sharing_warning, *of_devices)))
+        map(state.reworded, filter(None, (state.sharing_problem, state.sharing_warning, *others)))
     )

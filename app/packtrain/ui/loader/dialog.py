@@ -95,4 +95,4 @@ def _status(draft: LoadDraft) -> str:
     if draft.forecast.is_running:
         ready = f"Already running on {plan.layout.runs_on}, so it is ready at once"
         return dotted(ready, f"about {format_rate(plan.cost.tokens_per_s)} tok/s")
-    return f"If it fitted: a{summary(plan)[1:]}" if draft.forecast.problem else summary(plan)
+    return summary(plan, "If it fitted: about") if draft.forecast.problem else summary(plan)

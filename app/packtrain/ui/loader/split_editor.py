@@ -12,7 +12,7 @@ from packtrain.ui.look.buttons import Button
 from packtrain.ui.look.labels import Label, Line, Paragraph
 from packtrain.ui.look.layouts import SPACE, KeyedColumn, SnugScroller, column, frame, row
 from packtrain.ui.state import State
-from packtrain.ui.wording import counted
+from packtrain.ui.wording import counted, worded
 
 
 class SplitEditor(QWidget):
@@ -48,7 +48,7 @@ class SplitEditor(QWidget):
         )
         self._show_rows(draft, counts, state)
         absent = draft.outlook.absent if draft.outlook else ()
-        self.absent.say("\n".join(state.reworded(problem) for _, problem in absent))
+        self.absent.say("\n".join(state.reworded(worded(problem)) for _, problem in absent))
 
     def _show_rows(self, draft: LoadDraft, counts: dict[str, int], state: State) -> None:
         placement, plan = draft.placement, draft.forecast.plan
