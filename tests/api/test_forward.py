@@ -20,10 +20,12 @@ from tests.support.waiting import wait_until
 # With no near end of ours in between, it connects again and again, as llama.cpp's own programs do.
 CLIENT = """
 import sys
-from packtrain import Llama
+from packtrain.engine.model import EngineModel
 from packtrain.engine.devices import server_handles
 devices = [handle for endpoint in sys.argv[2:] for handle in server_handles(endpoint)]
-llm = Llama(sys.argv[1], devices=devices, n_gpu_layers=-1, n_threads=1, n_threads_batch=1, verbose=False)
+llm = EngineModel(
+    sys.argv[1], devices=devices, n_gpu_layers=-1, n_threads=1, n_threads_batch=1, verbose=False
+)
 llm.eval([1, 40, 50])
 print(llm.last_logits().tolist())
 """

@@ -11,7 +11,8 @@ import pytest
 
 import packtrain
 from packtrain import Llama, PacktrainError, start_rpc_server
-from packtrain.engine import loading, native
+from packtrain.engine import native
+from packtrain.engine.model import EngineModel
 from packtrain.errors import FaultError
 from packtrain.network.plain import PlainLink, parse_server
 from packtrain.processes.tasks import start_thread
@@ -58,8 +59,8 @@ def places(llm):
     return [list(order).index(each) for each in (*llm.layer_devices(), llm.output_device())]
 
 
-def test_it_is_the_runners_class_and_a_subclass_of_llama_cpps():
-    assert packtrain.Llama is loading.Llama
+def test_it_shares_a_base_with_the_runners_class_and_is_a_subclass_of_llama_cpps():
+    assert packtrain.Llama.__base__ is EngineModel.__base__
     assert issubclass(Llama, llama_cpp.Llama)
 
 
@@ -176,6 +177,7 @@ def test_two_models_share_a_server_and_either_may_close_first(llama, servers):
             "main_gpu has no device 2",
         ),
         ({"split_mode": llama_cpp.LLAMA_SPLIT_MODE_TENSOR}, ValueError, "cannot share a tensor"),
+        ({"dry": True}, TypeError, "no option 'dry'"),
         ({"n_gpu_layer": 3}, TypeError, "did you mean 'n_gpu_layers'"),
         ({"tensor_overrides": {"exps": 1}}, ValueError, "matches no tensor"),
         ({"tensor_overrides": {"(": 1}}, PacktrainError, "not a regular expression"),
@@ -230,7 +232,7 @@ def test_a_server_lost_between_calls_is_an_exception_and_its_port_can_be_used_ag
         expected = story(llm)
         [worker] = set(children_in_role("worker")) - set(before)
         worker.kill()
-        wait_until(lambda: llm._spread.loss)
+        wait_until(lambda: llm._remote.loss)
 
         with pytest.raises(PacktrainError, match=f"{server.endpoint} broke"):
             story(llm)
@@ -249,7 +251,7 @@ def test_a_paired_computer_is_sent_weights_once_and_its_owner_stays_in_charge(
         return llama(rpc_servers=["Desk", servers[0]], tensor_split=[1, 2, 1], **options)
 
     def sent(llm):
-        return llm._spread._servers[0]._tunnel.transfer().bytes
+        return llm._remote.nodes["desk"].transfer().bytes
 
     first, second = load(), load()
     assert first.device_ids[1] == "desk/CPU"
@@ -264,7 +266,7 @@ def test_a_paired_computer_is_sent_weights_once_and_its_owner_stays_in_charge(
     wait_until(lambda: len(desk.run("status").one("status")["loans"]) == 1)
 
     desk.run("pause")
-    wait_until(lambda: second._spread.loss)
+    wait_until(lambda: second._remote.loss)
     for use in (lambda: story(second), load):
         with pytest.raises(PacktrainError, match="desk is paused"):
             use()

@@ -1,6 +1,6 @@
 import pytest
 
-from packtrain.engine import device_profile
+from packtrain.engine import device_profile, timing
 
 
 def test_a_computer_is_measured_once_and_real_runs_refine_that(computer, starter):
@@ -24,7 +24,7 @@ async def test_a_crawling_device_is_measured_in_about_a_minute_of_its_time(node,
         spent.append(tokens * 0.1 * llama._model.n_params() / device_profile.MEDIUM.parameters)
         return spent[-1]
 
-    monkeypatch.setattr(device_profile, "evaluation_s", evaluation_s)
+    monkeypatch.setattr(timing, "evaluation_s", evaluation_s)
     measured = device_profile.measure((await node.local.refresh()).cpu, 1, lambda fraction: None)
     assert measured.profile.prompt_parameters_per_s == pytest.approx(
         device_profile.MEDIUM.prompt_parameters / 0.1, rel=0.02

@@ -12,10 +12,10 @@ BAD_DRIVER = """
 import sys
 
 if sys.orig_argv[-1] == "probe":
-    from packtrain.engine.llama import Llama
+    from packtrain.engine.model import EngineModel
 
-    healthy = Llama.last_logits
-    Llama.last_logits = lambda llama: healthy(llama) * 0.8
+    healthy = EngineModel.last_logits
+    EngineModel.last_logits = lambda llama: healthy(llama) * 0.8
 """
 
 

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from packtrain.engine import prompt
-from packtrain.engine.llama import Llama
+from packtrain.engine.model import EngineModel
 from packtrain.engine.prompt import fitted_prompt
 from packtrain.protocol.runner import ChatMessage, Generate, RejectedError, Sampling, Tool, ToolCall, Tools
 from tests.support.random_models import write_random_model
@@ -17,7 +17,9 @@ HI = ChatMessage("user", "Hi")
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     path = write_random_model(tmp_path_factory.mktemp("model") / "Mule.gguf", context=CONTEXT, layers=1)
-    with contextlib.closing(Llama(path, n_ctx=CONTEXT, n_threads=1, verbose=False)) as llama:
+    with contextlib.closing(
+        EngineModel(str(path), devices=[], n_ctx=CONTEXT, n_threads=1, verbose=False)
+    ) as llama:
         yield llama
 
 

@@ -3,16 +3,11 @@ import time
 import pytest
 
 from packtrain.engine import watchdog
-from packtrain.engine.borrowing import Borrowing
+from packtrain.engine.remote.devices import PlannedDevices
 from packtrain.planning.plan import Placement
 from packtrain.protocol.runner import Load
 from tests.support.random_models import write_random_model
 from tests.support.waiting import wait_until
-
-
-class NoLenders(Borrowing):
-    def __init__(self, load):
-        self._load, self._tunnels, self._servers = load, {}, {}
 
 
 @pytest.fixture
@@ -20,7 +15,7 @@ async def watched(node, tmp_path):
     path = write_random_model(tmp_path / "long.gguf", context=131072)
     outlook, plan = await node.loader.plan(str(path), Placement(context_length=131072))
     load = Load(outlook.model.paths, outlook.model.header, plan, ())
-    return load, NoLenders(load)
+    return load, PlannedDevices(load, fail=None)
 
 
 async def test_a_batch_deep_in_a_long_prompt_is_given_longer(watched):

@@ -8,10 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from packtrain.errors import PacktrainError
-from packtrain.network import discovery, firewall, privacy
+from packtrain.network import discovery, firewall, neighbours, privacy
 from packtrain.network.addresses import LOOPBACK
 from packtrain.network.links import UnreachableError
-from packtrain.node import neighbours
 from packtrain.node.events import Obstructed
 from tests.support.nodes import events_of
 from tests.support.waiting import eventually

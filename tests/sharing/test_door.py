@@ -25,19 +25,18 @@ PATIENT_S = 30
 
 class Pings:
     def __init__(self, *trusted):
-        self._trusted = tuple(each.certificate for each in trusted)
-
-    def trusted_certificates(self):
-        return self._trusted
+        self.borrowers = lambda: [each.certificate for each in trusted]
 
     async def serve_pairing(self, channel):
         channel.send(Welcome("desk"))
         await channel.receive(PairBegin)
 
-    async def serve_control(self, channel, certificate):
+    async def serve_borrower(self, channel, certificate=None):
         channel.send(Welcome("desk"))
         while await channel.receive(Ping):
             channel.send(Acknowledged())
+
+    serve_owner = serve_borrower
 
     def serve_bulk(self, link, certificate):
         link.send(Welcome("desk"))
@@ -57,7 +56,7 @@ def guest(tmp_path):
 @pytest.fixture
 async def gate(owner, identity, guest, caplog):
     background, listeners = Background(), door.listen([LOOPBACK], 0)
-    door.Door(owner, Pings(owner, identity, guest), background).open(listeners)
+    door.Door(owner, Pings(identity, guest), background).open(listeners)
     yield Contact("desk", owner.certificate, (Address(*listeners[0].getsockname()),))
     await background.close()
     assert not [each.message for each in caplog.get_records("call") if each.levelname == "ERROR"]
@@ -168,7 +167,7 @@ async def test_a_borrower_that_asks_and_never_reads_is_cut_off(gate, identity, m
             ended.set()
 
     unsent, ended = [], asyncio.Event()
-    monkeypatch.setattr(Pings, "serve_control", answer_at_length)
+    monkeypatch.setattr(Pings, "serve_borrower", answer_at_length)
     with contextlib.closing((await connect(identity, gate)).channel) as channel:
         channel.send(*[Ping()] * 60)
         await asyncio.wait_for(ended.wait(), PATIENT_S)
@@ -186,7 +185,7 @@ def test_a_handshake_that_outlasts_the_door_ends_quietly(owner, monkeypatch):
 
     async def open_and_close():
         background, listeners = Background(), door.listen([LOOPBACK], 0)
-        door.Door(owner, Pings(owner), background).open(listeners)
+        door.Door(owner, Pings(), background).open(listeners)
         with socket.create_connection(listeners[0].getsockname()) as caller:
             caller.sendall(Service.BULK)
             await eventually(began.is_set)

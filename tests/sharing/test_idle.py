@@ -5,8 +5,9 @@ import contextlib
 import time
 
 from packtrain.network.identity import Identity
-from packtrain.network.lookup import lease_every_device
+from packtrain.network.tunnel import Tunnel
 from packtrain.node.events import ModelChanged, Recovering
+from packtrain.protocol.gate import OpenLease
 from packtrain.protocol.runner import ChatMessage, Generate, Sampling
 from tests.faults.counting_model import write_counting_model
 from tests.support.nodes import borrow, events_of, greedy, last_reply, load
@@ -19,8 +20,8 @@ async def test_an_idle_split_lets_go_quietly_and_comes_back_but_a_busy_one_stays
     desk = await borrow(node, computer("desk"))
     # As Llama and forward hold one, which cannot load again by themselves.
     contact, version = node.pool.lender("desk").contact, (await node.local.refresh()).engine_version
-    kept, *_ = await asyncio.to_thread(
-        lease_every_device, Identity.open(node.home.identity), contact, version, print
+    kept = await asyncio.to_thread(
+        Tunnel, Identity.open(node.home.identity), contact, OpenLease(version, {"CPU": 0}), print
     )
     with contextlib.closing(kept):
         await load(node, write_counting_model(tmp_path / "counting.gguf"), "desk=1", run_on="local")

@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 from packtrain.errors import PacktrainError, ProtocolError
 from packtrain.network.identity import Identity
-from packtrain.network.lookup import lease_every_device
+from packtrain.network.paired_link import look_up
 from packtrain.network.plain import ANSWER_DEADLINE_S
 from packtrain.network.tunnel import Tunnel
 from packtrain.processes.tasks import start_thread
-from packtrain.protocol.gate import Contact
+from packtrain.protocol.gate import Contact, OpenLease
 from packtrain.protocol.rpc import Command
+from packtrain.storage.home import Home
 
 # A program connects dozens of times before it allocates anything, and each lease starts a worker.
 SPARE_S = 3.0
@@ -23,12 +24,12 @@ MAX_CONNECTIONS = 8
 
 
 class Forward:
-    """Each program gets a lease of its own, while it is connected. This lasts as long as the process."""
+    """Gives each program that connects a lease of its own. It lasts as long as the process."""
 
     def __init__(
-        self, identity: Identity, lender: Contact, engine_version: str, on_problem: Callable[[str], object]
+        self, home: Home, lender: Contact, engine_version: str, on_problem: Callable[[str], object]
     ) -> None:
-        self._identity = identity
+        self._home = home
         self._lender = lender
         self._engine_version = engine_version
         self._on_problem = on_problem
@@ -94,12 +95,20 @@ class Forward:
                 del self._spare[tunnel]
                 self._in_use.add(tunnel)
                 return tunnel
-        tunnel, self._lender, _ = lease_every_device(
-            self._identity, self._lender, self._engine_version, lambda error: self._on_problem(str(error))
-        )
+        try:
+            self._lender, devices = look_up(self._home, self._lender)
+        except PacktrainError as error:
+            self._report(error)
+            raise
+        # With no plan, the lease starts with no memory, and grows.
+        lease = OpenLease(self._engine_version, {each.name: 0 for each in devices})
+        tunnel = Tunnel(Identity.open(self._home.identity), self._lender, lease, self._report)
         with self._changed:
             self._in_use.add(tunnel)
         return tunnel
+
+    def _report(self, error: PacktrainError) -> None:
+        self._on_problem(str(error))
 
     def _give_back_spares(self) -> None:
         with self._changed:

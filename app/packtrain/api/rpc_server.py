@@ -12,7 +12,6 @@ import psutil
 from packtrain.api.threads import checked_threads
 from packtrain.errors import PacktrainError
 from packtrain.network.addresses import EVERYWHERE, LOOPBACK, announced_hosts
-from packtrain.network.held_server import close_models_using
 from packtrain.network.plain import PLAIN_PORT
 from packtrain.processes.child import Child, child_process
 from packtrain.processes.loop_thread import LoopThread
@@ -26,11 +25,11 @@ START_DEADLINE_S = 60.0
 
 
 class UnencryptedServerWarning(UserWarning):
-    pass
+    """A server was opened beyond loopback."""
 
 
 class RpcServer:
-    """It runs until `stop`, or until this process ends."""
+    """A stock rpc-server, from `start_rpc_server`. It runs until `stop`, or until this process ends."""
 
     def __init__(self, start: StartServer) -> None:
         self.host = start.host
@@ -48,6 +47,9 @@ class RpcServer:
 
     def stop(self) -> None:
         """First closes this process's models that use it."""
+        # Not at the top: a program that only serves has no use for the engine's package.
+        from packtrain.engine.remote.shared_stock import close_models_using
+
         if not self._loop.is_closed:
             close_models_using(self._is_at)
             self._loop.close()

@@ -6,7 +6,6 @@ from packtrain.api.forward import Forward
 from packtrain.cli.options import TEXT
 from packtrain.cli.running import Run, on_node
 from packtrain.network.addresses import LOOPBACK
-from packtrain.network.identity import Identity
 from packtrain.network.plain import PLAIN_PORT
 from packtrain.network.ports import open_port
 
@@ -24,11 +23,11 @@ async def forward(run: Run, name: str, port: int) -> None:
     lender = node.pool.lender(name)
     with open_port([LOOPBACK], port)[0] as listener:
         here, _ = await asyncio.gather(node.local.refresh(), node.pool.refresh([name]))
-        if problem := node.pool.problem_with(lender):
+        if problem := lender.problem:
             raise problem
         problems: asyncio.Queue[str] = asyncio.Queue()
         Forward(
-            Identity.open(node.home.identity),
+            node.home,
             lender.contact,
             here.engine_version,
             lambda problem: loop.is_closed() or loop.call_soon_threadsafe(problems.put_nowait, problem),

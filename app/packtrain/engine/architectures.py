@@ -4,8 +4,8 @@ import logging
 
 import gguf
 
-from packtrain.engine.llama import Llama
 from packtrain.engine.log import engine_errors_explained
+from packtrain.engine.model import EngineModel
 from packtrain.errors import PacktrainError
 from packtrain.storage.disk import scratch_folder
 
@@ -21,7 +21,7 @@ def is_known(architecture: str) -> bool:
         writer.close()
         try:
             with engine_errors_explained("It does not load"):
-                Llama(str(path), devices=[], dry=True)
+                EngineModel(str(path), devices=[], dry=True)
         except PacktrainError as error:
             return "unknown model architecture" not in str(error)
     return True

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import numpy.typing as npt
 
-from packtrain.engine.llama import Llama
+from packtrain.engine.model import EngineModel
 from packtrain.engine.prompt import template_of
 
 # isort: split
@@ -36,7 +36,7 @@ _LIMITS = LLParserLimits(verbose_errors=False)
 
 
 class Constraint:
-    def __init__(self, llama: Llama, request: Generate, opening: str) -> None:
+    def __init__(self, llama: EngineModel, request: Generate, opening: str) -> None:
         self._llama = llama
         self._scope = request.scope
         self._tokenizer = _tokenizer(llama)
@@ -121,6 +121,6 @@ def _can_enforce(schema: str, scope: str) -> bool:
 
 
 @functools.lru_cache(maxsize=1)
-def _tokenizer(llama: Llama) -> LLTokenizer:
+def _tokenizer(llama: EngineModel) -> LLTokenizer:
     ends = [each for each in range(llama.n_vocab()) if llama_cpp.llama_vocab_is_eog(llama.vocab, each)]
     return lltokenizer_from_vocab(llama.vocab, eos_token=ends)

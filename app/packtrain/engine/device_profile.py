@@ -1,19 +1,33 @@
 """Times a device for a few seconds, and finds the engine settings that it runs fastest with."""
 
-import contextlib
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
 
 import gguf
 
 from packtrain.engine.devices import local_handle
-from packtrain.engine.llama import FLASH_ATTENTION, Llama
 from packtrain.engine.log import engine_errors_explained
-from packtrain.engine.synthetic import Shape, write_model
+from packtrain.engine.model import FLASH_ATTENTION, EngineModel
+from packtrain.engine.synthetic import Shape
+from packtrain.engine.timing import (
+    ATTENTIVE,
+    DEPTH,
+    MEDIUM,
+    OTHER_ENCODINGS,
+    SLOW_PROMPT_TOKEN_S,
+    SUSTAINED,
+    THIN,
+    encoding_costs,
+    heavy_shape,
+    least_s,
+    ratios,
+    timed_model,
+)
 from packtrain.planning.cost import Pace, Workload
 from packtrain.planning.values import Device, DeviceProfile, EncodingCost, Tuning
 from packtrain.processes.machine import cpu_seconds_of_others
@@ -24,26 +38,16 @@ from packtrain.units import GB
 
 T = TypeVar("T")
 
-# Mostly overhead; mostly attention; weights in the cache; weights that no cache holds.
-THIN = Shape(layers=24, width=256, feed_forward=256, heads=4)
-ATTENTIVE = Shape(layers=2, width=256, feed_forward=256, heads=16)
-MEDIUM = Shape(layers=2, width=1024, feed_forward=4096, heads=4)
-HEAVY = Shape(layers=4, width=2048, feed_forward=8192, heads=32)
-HEAVY_FOR_A_GPU = Shape(layers=6, width=4096, feed_forward=14336, heads=32)
 # A GPU would be through the usual ones before it has been started.
 ATTENTIVE_FOR_A_GPU = Shape(layers=8, width=256, feed_forward=256, heads=32, heads_per_kv=4)
 # For comparing kernels on a device that is slow even with MEDIUM.
 LIGHT = Shape(layers=2, width=512, feed_forward=1024, heads=4)
 
-OTHER_ENCODINGS = ("Q8_0", "Q6_K", "Q5_K", "Q5_0", "Q4_0", "IQ4_XS", "MXFP4", "Q3_K", "Q2_K")
-
 ROUNDS = 3
 TRIAL_S, SLOW_TRIAL_S = 0.03, 0.4
 # With MEDIUM, a GPU that is worth the larger trials takes less than this.
 FAST_PROMPT_TOKEN_S = 1e-4
-# With MEDIUM. Such a device is bound by its arithmetic, and would take minutes over the larger trials.
-SLOW_PROMPT_TOKEN_S = 3e-3
-# Beyond this, as with a GPU that is only software, even repeating the small trials would take minutes.
+# Beyond this, as with a GPU that is only software, repeating the small trials would take minutes.
 CRAWLING_PROMPT_TOKEN_S = 3e-2
 # A setting must beat the usual one by this much, or noise would choose.
 CLEAR_GAIN = 1.1
@@ -51,15 +55,12 @@ CLEAR_GAIN = 1.1
 COSTLY_GAIN = 1.2
 # Settings are chosen for a turn with a pasted document.
 MIX = Workload(prompt_tokens=1000, reply_tokens=200)
-DEPTH = 1024
 # A GPU reaches its speed only with a full batch, which is worth waiting this long for.
 BATCH, GPU_BATCH_S = 512, 1.0
 # From this many tokens up, the engine copies weights from RAM to a GPU to compute with them.
 OFFLOADED_TOKENS = 32
 # About as many as a measurement loads.
 MODELS = 20
-# A whole reply's pace against the best of a few trials, as tests/benchmarks finds it.
-SUSTAINED = 1.15
 BUSY_SHARE = 0.25
 # A worker's weights are also read, passed through a socket and received.
 COPIES_IN_A_LOAD = 2.0
@@ -96,7 +97,7 @@ class _Bench:
         roomy_gpu = (
             self._device.is_gpu and self._device.free_bytes > 2 * GB and medium_s < FAST_PROMPT_TOKEN_S
         )
-        heavy = HEAVY_FOR_A_GPU if roomy_gpu else MEDIUM if is_slow else HEAVY
+        heavy = heavy_shape(medium_s, roomy_gpu)
         started = time.perf_counter()
         with self._model(heavy) as llama:
             copying_s = (time.perf_counter() - started) / heavy.weight_bytes
@@ -134,7 +135,7 @@ class _Bench:
             without_repack=ratios(paces[False], pace),
         )
 
-    def _prompt_length(self, llama: Llama, guessed_token_s: float) -> int:
+    def _prompt_length(self, llama: EngineModel, guessed_token_s: float) -> int:
         if not self._device.is_gpu:
             return max(32, min(BATCH, int(2 * TRIAL_S / guessed_token_s) // 16 * 16))
         tokens = 32
@@ -142,10 +143,10 @@ class _Bench:
             tokens *= 4
         return tokens
 
-    def _heavy_paces(self, llama: Llama, shape: Shape, tokens: int) -> tuple[bool, dict[bool, Pace]]:
+    def _heavy_paces(self, llama: EngineModel, shape: Shape, tokens: int) -> tuple[bool, dict[bool, Pace]]:
         """Whether repacking wins, and the paces without it and with it."""
 
-        def pace_of(model: Llama) -> Pace:
+        def pace_of(model: EngineModel) -> Pace:
             return Pace(_token_s(model), _prompt_s(model, tokens))
 
         if self._device.is_gpu:
@@ -174,19 +175,15 @@ class _Bench:
         with self._model(THIN._replace(layers=shape.layers)) as thin:
             overhead_s = _token_s(thin) if self._device.is_gpu else 0.0
 
-        def unit_pace(encoding: str) -> Pace:
-            encoded = shape._replace(encoding=gguf.GGMLQuantizationType[encoding])
+        def unit_pace(encoding: gguf.GGMLQuantizationType) -> Pace:
+            encoded = shape._replace(encoding=encoding)
             with self._model(encoded, repack) as llama:
                 token_s = _token_s(llama)
                 reading_s = max(token_s - overhead_s, token_s / 2)
                 return Pace(reading_s / encoded.weight_bytes, _prompt_s(llama, tokens))
 
-        before, *paces, after = map(unit_pace, (shape.encoding.name, *OTHER_ENCODINGS, shape.encoding.name))
-        usual = Pace(*map(min, before, after))
-        return tuple(
-            EncodingCost(int(gguf.GGMLQuantizationType[name]), *ratios(pace, usual))
-            for name, pace in zip(OTHER_ENCODINGS, paces, strict=True)
-        )
+        before, *paces, after = map(unit_pace, (shape.encoding, *OTHER_ENCODINGS, shape.encoding))
+        return encoding_costs(paces, Pace(*map(min, before, after)))
 
     def _upload_rate(self, shape: Shape) -> float | None:
         """How fast a prompt's batch gets weights from a mapped file to the GPU. None if it does not."""
@@ -236,29 +233,24 @@ class _Bench:
         flash = _fastest({each: timed[each, True].seconds(MIX) for each in paces}, COSTLY_GAIN)
         return flash, paces[flash]
 
-    @contextlib.contextmanager
     def _model(
         self, shape: Shape, repack: bool = False, depth: int = DEPTH, in_ram: bool = False
-    ) -> Iterator[Llama]:
+    ) -> AbstractContextManager[EngineModel]:
         self._steps += 1
         self._on_progress(min(1.0, self._steps / MODELS))
-        path = self._folder / f"model-{repack}.gguf"
-        write_model(path, shape)
         on_gpu = self._device.is_gpu
-        llama = Llama(
-            str(path),
+        return timed_model(
+            self._folder / f"model-{repack}.gguf",
+            shape,
+            depth,
             devices=[local_handle(self._device.name)] if on_gpu else [],
             n_gpu_layers=-1 if on_gpu and not in_ram else 0,
             repack=repack,
             use_mmap=in_ram,
-            flash_attn=True,
-            n_ctx=max(depth, DEPTH) + 256,
             n_batch=DEPTH,
             n_threads=self._threads,
             n_threads_batch=self._prompt_threads,
         )
-        with contextlib.closing(llama):
-            yield llama
 
 
 def _in_turn(choices: Iterable[T], trial: Callable[[T], Pace], rounds: int) -> dict[T, Pace]:
@@ -277,38 +269,13 @@ def _fastest(seconds: dict[T, float], gain: float = CLEAR_GAIN) -> T:
     return min(seconds, key=lambda each: seconds[each] * (1 if each == usual else gain))
 
 
-def ratios(pace: Pace, usual: Pace) -> tuple[float, float]:
-    """How many times longer a token and a prompt take, within what can be believed."""
-    token, prompt = (min(max(a / b, 0.1), 10) for a, b in zip(pace, usual, strict=True))
-    return token, prompt
+def _token_s(llama: EngineModel, depth: int = 0) -> float:
+    return least_s(llama, depth, 1, TRIAL_S)
 
 
-def _token_s(llama: Llama, depth: int = 0) -> float:
-    return least_s(llama, depth, 1)
-
-
-def _prompt_s(llama: Llama, tokens: int) -> float:
+def _prompt_s(llama: EngineModel, tokens: int) -> float:
     """For each token."""
-    return least_s(llama, 0, tokens) / tokens
-
-
-def evaluation_s(llama: Llama, depth: int, tokens: int) -> float:
-    """For one batch, after `depth` tokens of context."""
-    llama.n_tokens = depth
-    started = time.perf_counter()
-    llama.eval([0] * tokens)
-    llama.last_logits()
-    return time.perf_counter() - started
-
-
-def least_s(llama: Llama, depth: int, tokens: int, seconds: float = TRIAL_S) -> float:
-    """The quickest of several batches. Whatever else the computer does only ever adds time."""
-    # The first compiles a GPU's kernels, or carries the graph to a server.
-    evaluation_s(llama, depth, tokens)
-    times: list[float] = []
-    while len(times) < 2 or sum(times) < seconds:
-        times.append(evaluation_s(llama, depth, tokens))
-    return min(times)
+    return least_s(llama, 0, tokens, TRIAL_S)
 
 
 def _hashing_s() -> float:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from packtrain.engine.llama import Llama
+from packtrain.engine.model import EngineModel
 from packtrain.engine.prompt import check_token_ids, fitted_prompt
 
 # isort: split
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def generate(
-    llama: Llama,
+    llama: EngineModel,
     request: Generate,
     stop: threading.Event,
     send: Callable[[Message], None],
@@ -104,7 +104,7 @@ def prompt_batches(start: int, end: int, most: int) -> Iterator[tuple[int, int]]
     yield start, end
 
 
-def check_logits(llama: Llama) -> None:
+def check_logits(llama: EngineModel) -> None:
     logits = llama.last_logits()
     # Minus infinity is how some models rule a token out. The maximum is not a number if any of them is not.
     if not math.isfinite(logits.max()):
@@ -115,7 +115,7 @@ def check_logits(llama: Llama) -> None:
         )
 
 
-def _constraint(llama: Llama, request: Generate, opening: str) -> "Constraint | None":
+def _constraint(llama: EngineModel, request: Generate, opening: str) -> "Constraint | None":
     tools = request.tools
     if not (request.schema or (tools and (tools.required or any(each.strict for each in tools.offered)))):
         return None
@@ -124,13 +124,13 @@ def _constraint(llama: Llama, request: Generate, opening: str) -> "Constraint | 
     return Constraint(llama, request, opening)
 
 
-def _biases(llama: Llama, sampling: Sampling) -> tuple[list[int], list[float]]:
+def _biases(llama: EngineModel, sampling: Sampling) -> tuple[list[int], list[float]]:
     biases = dict(sampling.logit_bias)
     check_token_ids(llama, biases, "logit_bias")
     return list(biases), list(biases.values())
 
 
-def _shown_piece(llama: Llama, token: int, request: Generate) -> bytes:
+def _shown_piece(llama: EngineModel, token: int, request: Generate) -> bytes:
     """Control tokens show nothing, except those that set reasoning and tool calls apart."""
     if piece := llama.piece(token):
         return piece
@@ -139,7 +139,7 @@ def _shown_piece(llama: Llama, token: int, request: Generate) -> bytes:
     return control if is_part_of_mark(text) or (request.tools and text in CALL_MARKS) else b""
 
 
-def _sampler(llama: Llama, request: Generate) -> LlamaSampler:
+def _sampler(llama: EngineModel, request: Generate) -> LlamaSampler:
     sampler, sampling = LlamaSampler(), request.sampling
     penalties = (sampling.repeat_penalty, sampling.frequency_penalty, sampling.presence_penalty)
     if penalties != (1, 0, 0):

@@ -9,7 +9,7 @@ from packtrain.planning.plan import Layout
 from packtrain.protocol.runner import Inspection
 
 if TYPE_CHECKING:
-    from packtrain.engine.llama import Llama
+    from packtrain.engine.model import EngineModel
 
 
 class Inspector:
@@ -19,7 +19,7 @@ class Inspector:
         self._gpus = [each for each in layout.devices_on(layout.runs_on) if each.is_gpu]
         self._free_before = {each.id: _free_bytes(each.name) for each in self._gpus}
 
-    def inspect(self, llama: "Llama") -> Inspection:
+    def inspect(self, llama: "EngineModel") -> Inspection:
         taken = {each.id: self._free_before[each.id] - _free_bytes(each.name) for each in self._gpus}
         return Inspection(llama.last_logits().tobytes(), taken)
 

@@ -8,8 +8,8 @@ import numpy as np
 import numpy.typing as npt
 
 from packtrain.engine.devices import local_handle
-from packtrain.engine.llama import Llama
 from packtrain.engine.log import engine_errors_explained
+from packtrain.engine.model import EngineModel
 from packtrain.engine.synthetic import (
     HEAD_SIZE,
     HEADS_PER_KV,
@@ -39,7 +39,7 @@ def check(name: str, remote_handle: int | None = None) -> None:
         path = folder / "model.gguf"
         expected = reference_logits(write_random_model(path))
         devices = [] if name == CPU else [remote_handle or local_handle(name)]
-        llama = Llama(
+        llama = EngineModel(
             str(path), devices=devices, n_gpu_layers=-1, flash_attn=True, n_threads=1, n_threads_batch=1
         )
         with contextlib.closing(llama):

@@ -1,18 +1,14 @@
 """Loads a model the way a plan says, and checks that the engine did so."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from packtrain.engine import native
-from packtrain.engine.devices import handles_of_type
-from packtrain.engine.llama import KV_TYPES, Llama
 from packtrain.engine.log import engine_errors_explained
+from packtrain.engine.model import KV_TYPES, EngineModel
 from packtrain.engine.tensor_names import exact_pattern
 from packtrain.errors import PacktrainError
-from packtrain.planning.memory import with_margin
 from packtrain.planning.offload import prompt_gpu
 from packtrain.planning.plan import MAX_DEVICES, Layout, Memory, Plan
 from packtrain.protocol.runner import Placed
@@ -23,20 +19,10 @@ _NO_TENSOR = "^$"
 
 
 def dry_run(path: str, plan: Plan, handles: dict[str, int]) -> dict[str, Memory]:
-    """`handles` and the result are by device id."""
+    """The memory that the load will take. `handles` and the result are by device id."""
     with contextlib.closing(load(path, plan, handles, dry=True)) as llama:
         _check_placement(llama, plan.layout, handles)
-        found = {device_id: llama.memory_on(handle) for device_id, handle in handles.items()}
-    # A device has a back end for each of its slots, and the host one more. They share one work buffer, but a
-    # dry run counts it for each of them.
-    back_ends = Counter([plan.layout.host.id, *(device_id for device_id, _ in _slots(plan))])
-    # So does BLAS, unless the first device gives the CPU pinned memory to work in.
-    if not native.device_host_buffer_type(handles[next(iter(_slots(plan)), (plan.layout.host.id,))[0]]):
-        back_ends[plan.layout.host.id] += len(handles_of_type(native.DEVICE_ACCELERATOR))
-    return {
-        device_id: replace(use, work=with_margin(use.work // back_ends[device_id]))
-        for device_id, use in found.items()
-    }
+        return llama.memory_needed(handles)
 
 
 def load(
@@ -45,12 +31,12 @@ def load(
     handles: dict[str, int],
     on_progress: Callable[[float], object] = lambda fraction: None,
     dry: bool = False,
-) -> Llama:
+) -> EngineModel:
     layout, options, tuning = plan.layout, plan.options, plan.options.tuning
     slots = _slots(plan)
     overrides = [(exact_pattern(each.tensors), handles[each.device.id]) for each in layout.overrides]
     with engine_errors_explained("The model could not be loaded"):
-        return Llama(
+        return EngineModel(
             path,
             devices=[handles[device_id] for device_id, _ in slots],
             tensor_split=[count for _, count in slots],
@@ -72,8 +58,9 @@ def load(
 
 
 def report_placement(
-    llama: Llama, layout: Layout, handles: dict[str, int], confirmed: dict[str, Memory]
+    llama: EngineModel, layout: Layout, handles: dict[str, int], confirmed: dict[str, Memory]
 ) -> tuple[Placed, ...]:
+    """What each device really holds, beside what the dry run confirmed."""
     _check_placement(llama, layout, handles)
     devices = llama.layer_devices()
     placed = []
@@ -90,7 +77,13 @@ def report_placement(
 
 
 def _slots(plan: Plan) -> list[tuple[str, int]]:
-    """The engine's devices, each with its number of layers. Weights in RAM are copied to the first GPU."""
+    """The engine's list of devices, each with its number of layers. The output layer counts as the last.
+
+    10 layers on `gpu` here, then 22 and the output layer on `desk`, are [(gpu, 10), (desk, 23)]. With those
+    10 on the CPU here, it is [(cpu, 10), (desk, 23)], or [(desk, 23), (cpu, 0)] if the CPU is to repack them.
+    A device that has only overridden tensors is listed with 0. So is a GPU that must come first, because a
+    prompt copies weights from RAM to the first one: [(fast, 0), (slow, 16), (fast, 17)].
+    """
     layout, slots = plan.layout, _layer_slots(plan)
     beside_runner = {each.id for each in layout.devices_on(layout.runs_on)}
     if (gpu := prompt_gpu(layout)) and gpu.id != next(each for each, _ in slots if each in beside_runner):
@@ -122,7 +115,7 @@ def _layer_slots(plan: Plan) -> list[tuple[str, int]]:
     return others if layout.output.id == layout.host.id else [*others, (layout.host.id, 0)]
 
 
-def _check_placement(llama: Llama, layout: Layout, handles: dict[str, int]) -> None:
+def _check_placement(llama: EngineModel, layout: Layout, handles: dict[str, int]) -> None:
     actual = llama.layer_devices()
     planned = [handles[stage.device.id] for stage in layout.stages for _ in range(stage.layers)]
     # The file may end with draft layers that the engine does not count.

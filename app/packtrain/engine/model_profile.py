@@ -60,14 +60,14 @@ def _has_reasoning_switch(header: Header) -> bool:
 
 def _profile(parts: list[Path], header: Header, tensors: tuple[Tensor, ...]) -> ModelProfile:
     # Not at the top: a bad file is refused before the slow import.
-    from packtrain.engine.llama import FLASH_ATTENTION, Llama
     from packtrain.engine.log import engine_errors_explained
+    from packtrain.engine.model import FLASH_ATTENTION, EngineModel
 
     contexts = PROFILE_BATCH, max(padded(header.number("context_length")), PROFILE_BATCH)
     work: dict[bool, list[int]] = {False: [], True: []}
     states = []
     with engine_errors_explained(f"The engine cannot run {parts[0].name}"):
-        llama = Llama(str(parts[0]), devices=[], dry=True, n_ctx=PROFILE_BATCH, swa_full=False)
+        llama = EngineModel(str(parts[0]), devices=[], dry=True, n_ctx=PROFILE_BATCH, swa_full=False)
         for flash, context in itertools.product(work, contexts):
             llama.remake_context(n_ctx=context, flash_attn_type=FLASH_ATTENTION[flash])
             work[flash].append(llama.memory_on(local_handle(CPU)).work)

@@ -8,7 +8,7 @@ import re
 import secrets
 from collections.abc import Callable, Collection, Sequence
 
-from packtrain.engine.llama import Llama
+from packtrain.engine.model import EngineModel
 from packtrain.engine.template import Template
 
 # isort: split
@@ -34,12 +34,12 @@ _template = functools.lru_cache(maxsize=1)(Template)
 
 
 class _TooLongError(RejectedError):
-    def __init__(self, length: str, llama: Llama) -> None:
+    def __init__(self, length: str, llama: EngineModel) -> None:
         remedy = "shorten the message, or load the model with a longer context"
         super().__init__(f"{length} and the context holds {llama.n_ctx():,} tokens", remedy, "context")
 
 
-def fitted_prompt(llama: Llama, request: Generate) -> tuple[list[int], Reading]:
+def fitted_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], Reading]:
     """With the reply so far."""
     begun = request.reply_start
     tokens, opening, dropped = (
@@ -54,7 +54,7 @@ def fitted_prompt(llama: Llama, request: Generate) -> tuple[list[int], Reading]:
     return [*tokens, *begun], Reading(len(tokens), llama.n_ctx(), dropped, opening)
 
 
-def _trimmed_prompt(llama: Llama, request: Generate) -> tuple[list[int], str, int]:
+def _trimmed_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], str, int]:
     """Without the oldest turns if they leave no room. The system prompt stays."""
     context, begun = llama.n_ctx(), request.reply_start
     system = [each for each in request.messages[:1] if each.role == "system"]
@@ -85,17 +85,17 @@ def _trimmed_prompt(llama: Llama, request: Generate) -> tuple[list[int], str, in
     return *without(dropped), dropped
 
 
-def template_of(llama: Llama) -> Template:
+def template_of(llama: EngineModel) -> Template:
     ends = (_text_of(llama, token) for token in (llama.token_bos(), llama.token_eos()))
     return _template(llama.metadata.get("tokenizer.chat_template"), *ends)
 
 
-def check_token_ids(llama: Llama, tokens: Collection[int], fault: Fault) -> None:
+def check_token_ids(llama: EngineModel, tokens: Collection[int], fault: Fault) -> None:
     if tokens and not 0 <= min(tokens) <= max(tokens) < llama.n_vocab():
         raise RejectedError(f"This model's token ids run from 0 to {llama.n_vocab() - 1}", "use those", fault)
 
 
-def _whole_prompt(llama: Llama, request: Generate) -> tuple[list[int], str]:
+def _whole_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], str]:
     prompt = request.prompt
     if isinstance(prompt, tuple):
         check_token_ids(llama, prompt, "prompt")
@@ -106,7 +106,7 @@ def _whole_prompt(llama: Llama, request: Generate) -> tuple[list[int], str]:
     return _begun(llama, _tokenize(llama, prompt)), ""
 
 
-def _refuse_if_oversized(llama: Llama, characters: int, render: Callable[[], str]) -> None:
+def _refuse_if_oversized(llama: EngineModel, characters: int, render: Callable[[], str]) -> None:
     """Tokenizes little more than the context holds, since megabytes would hold up everybody else."""
     if characters > llama.n_ctx() * MOST_CHARACTERS_A_TOKEN or (
         # Only what the template keeps counts: many leave out the reasoning of earlier turns.
@@ -115,7 +115,7 @@ def _refuse_if_oversized(llama: Llama, characters: int, render: Callable[[], str
         raise _TooLongError(f"The message is about {characters:,} characters long", llama)
 
 
-def _overflows(llama: Llama, text: str) -> bool:
+def _overflows(llama: EngineModel, text: str) -> bool:
     """True only if that is certain. A sample spares the usual request the count."""
     starts = range(0, len(text), len(text) // SAMPLES + 1)
     sample = "".join(text[start : start + SAMPLE_CHARACTERS] for start in starts)
@@ -137,7 +137,7 @@ def _characters(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> int:
     )
 
 
-def _prompt(llama: Llama, messages: Sequence[ChatMessage], request: Generate) -> tuple[list[int], str]:
+def _prompt(llama: EngineModel, messages: Sequence[ChatMessage], request: Generate) -> tuple[list[int], str]:
     tools = request.tools.offered if request.tools else ()
     render = functools.partial(
         template_of(llama).render, messages, tools, reasoning=request.sampling.reasoning
@@ -150,14 +150,14 @@ def _prompt(llama: Llama, messages: Sequence[ChatMessage], request: Generate) ->
     return _begun(llama, tokens), left_open(text)
 
 
-def _begun(llama: Llama, tokens: list[int]) -> list[int]:
+def _begun(llama: EngineModel, tokens: list[int]) -> list[int]:
     bos = llama.token_bos()
     return (
         [bos, *tokens] if llama_cpp.llama_vocab_get_add_bos(llama.vocab) and tokens[:1] != [bos] else tokens
     )
 
 
-def _cut_control_tokens(llama: Llama, text: str, marker: str) -> str:
+def _cut_control_tokens(llama: EngineModel, text: str, marker: str) -> str:
     found = set(_tokenize(llama, text))
     control = [token for token in found if llama_cpp.llama_vocab_get_attr(llama.vocab, token) & _CONTROL]
     if not control:
@@ -166,9 +166,9 @@ def _cut_control_tokens(llama: Llama, text: str, marker: str) -> str:
     return re.sub(pattern, lambda match: match[0][:1] + marker + match[0][1:], text)
 
 
-def _tokenize(llama: Llama, text: str) -> list[int]:
+def _tokenize(llama: EngineModel, text: str) -> list[int]:
     return llama.tokenize(text.encode(), add_bos=False, special=True)
 
 
-def _text_of(llama: Llama, token: int) -> str:
+def _text_of(llama: EngineModel, token: int) -> str:
     return llama.piece(token, special=True).decode(errors="replace") if token >= 0 else ""

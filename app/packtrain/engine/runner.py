@@ -2,18 +2,22 @@
 
 import queue
 import threading
+import time
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from packtrain.engine.borrowing import Borrowing
 from packtrain.engine.devices import local_handle
 from packtrain.engine.inspector import Inspector
 from packtrain.engine.outbox import Outbox
+from packtrain.engine.remote.devices import PlannedDevices
 from packtrain.engine.watchdog import Watchdog
 from packtrain.errors import PacktrainError
+from packtrain.planning.route import route
 from packtrain.processes.parent import Parent
+from packtrain.processes.tasks import start_thread
 from packtrain.protocol.framing import Message, Progress
+from packtrain.protocol.gate import HEARTBEAT_S
 from packtrain.protocol.runner import (
     Confirmed,
     Generate,
@@ -30,16 +34,16 @@ from packtrain.protocol.runner import (
 from packtrain.storage.file_state import FileChangedError, FileWatch, check_unchanged, file_id, stamp_of
 
 if TYPE_CHECKING:
-    from packtrain.engine.llama import Llama
+    from packtrain.engine.model import EngineModel
 
 
 class Inbox:
     """Filled on the reading thread, so that Stop is heard during a reply and never reaches the next one."""
 
-    def __init__(self, borrowing: Borrowing) -> None:
+    def __init__(self, remote: PlannedDevices) -> None:
         self.proceed: queue.SimpleQueue[Proceed] = queue.SimpleQueue()
         self.requests: queue.SimpleQueue[tuple[Generate, threading.Event]] = queue.SimpleQueue()
-        self._borrowing = borrowing
+        self._remote = remote
         self._stop = threading.Event()
 
     def take(self, message: Proceed | Generate | Stop | Park) -> None:
@@ -52,18 +56,18 @@ class Inbox:
             case Stop():
                 self._stop.set()
             case Park(parked):
-                self._borrowing.park(parked)
+                self._remote.park(parked)
 
 
 class LoadProgress:
     """The engine runs ahead of the lenders, since it hands them only references."""
 
-    def __init__(self, parent: Parent, load: Load, borrowing: Borrowing, watchdog: Watchdog) -> None:
+    def __init__(self, parent: Parent, load: Load, remote: PlannedDevices, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
         self._done = (0.0, 0)
         layout = load.plan.layout
         self._parent = parent
-        self._borrowing = borrowing
+        self._remote = remote
         self._step = (
             f"Loading the model on {' and '.join(layout.lenders)}" if layout.lenders else "Loading the model"
         )
@@ -76,13 +80,19 @@ class LoadProgress:
     def report(self, engine: float | None = None) -> None:
         with self._lock:
             self._engine = self._engine if engine is None else engine
-            if (done := (self._engine, self._borrowing.weights_bytes())) != self._done:
+            if (done := (self._engine, self._remote.weights_bytes())) != self._done:
                 self._done = done
                 self._watchdog.feed(self._watchdog.load_step_s)
-            remote = self._borrowing.weights_bytes() / self._remote_bytes if self._remote_bytes else 1.0
+            remote = self._remote.weights_bytes() / self._remote_bytes if self._remote_bytes else 1.0
             if (fraction := min(self._engine, remote, 1.0)) >= self._reported:
                 self._reported = fraction + 0.005
                 self._parent.send(Progress(self._step, fraction))
+
+    def follow_lenders(self) -> None:
+        """Reports while the engine waits for them, until the load is complete."""
+        while self._reported <= 1:
+            time.sleep(HEARTBEAT_S)
+            self.report()
 
     def end(self) -> None:
         with self._lock:
@@ -91,12 +101,12 @@ class LoadProgress:
 
 def run_runner(parent: Parent) -> None:
     load = parent.receive(Load)
-    borrowing = Borrowing(load, parent.fail)
-    inbox = Inbox(borrowing)
+    remote = PlannedDevices(load, parent.fail)
+    inbox = Inbox(remote)
     parent.listen(Proceed | Generate | Stop | Park, inbox.take)
-    watchdog = Watchdog(load, borrowing, parent.fail)
+    watchdog = Watchdog(load, remote, parent.fail)
     inspector = Inspector(load.plan.layout)
-    llama, files = _load(parent, load, borrowing, inbox, watchdog)
+    llama, files = _load(parent, load, remote, inbox, watchdog)
 
     from packtrain.engine.generation import generate
     from packtrain.engine.log import engine_errors_explained
@@ -121,7 +131,7 @@ def run_runner(parent: Parent) -> None:
 
     scope = ""
     while True:
-        with borrowing.idle():
+        with remote.idle():
             request, stop = inbox.requests.get()
         if request.scope != scope:
             scope = request.scope
@@ -131,7 +141,7 @@ def run_runner(parent: Parent) -> None:
             watchdog.watching(watchdog.limit_s(0, batch)),
         ):
             try:
-                send(generate(llama, request, stop, send, borrowing.traffic))
+                send(generate(llama, request, stop, send, remote.traffic))
             except RejectedError as error:
                 send(Rejected(error.problem, error.fault))
             except PacktrainError as error:
@@ -139,31 +149,33 @@ def run_runner(parent: Parent) -> None:
 
 
 def _load(
-    parent: Parent, request: Load, borrowing: Borrowing, inbox: Inbox, watchdog: Watchdog
-) -> tuple["Llama", FileWatch]:
+    parent: Parent, request: Load, remote: PlannedDevices, inbox: Inbox, watchdog: Watchdog
+) -> tuple["EngineModel", FileWatch]:
     # llama_cpp takes a while to import, which passes while the lenders start their workers.
     from packtrain.engine.loading import dry_run, load, report_placement
 
     path, plan, layout = request.paths[0], request.plan, request.plan.layout
     handles = {
         each.id: local_handle(each.name) for each in layout.devices_on(layout.runs_on)
-    } | borrowing.handles()
+    } | remote.handles()
     if request.header.file_id:
         check_unchanged(request.paths, request.header.file_id)
     with watchdog.watching(watchdog.load_step_s):
         confirmed = dry_run(path, plan, handles)
     parent.send(Confirmed(confirmed))
-    progress = LoadProgress(parent, request, borrowing, watchdog)
+    progress = LoadProgress(parent, request, remote, watchdog)
     manifest = inbox.proceed.get().manifest
     # A replica in the store has no id until it is whole, which it is now.
     whole = request.header.file_id or file_id(stamp_of(request.paths))
     files = FileWatch(request.paths, heeds_change_time=True)
     if manifest:
-        borrowing.supply(manifest, confirmed, progress.report)
+        steps = route(request.header.profile, layout)
+        remote.supply(request.header.name, request.paths, manifest, steps, confirmed)
+        start_thread(progress.follow_lenders)
     with watchdog.watching(watchdog.load_step_s):
         llama = load(path, plan, handles, progress.report)
         progress.end()
     check_unchanged(request.paths, whole)
     placed = report_placement(llama, layout, handles, confirmed)
-    parent.send(Loaded(placed, borrowing.transfers(), content_id=manifest.id if manifest else None))
+    parent.send(Loaded(placed, remote.transfers(), content_id=manifest.id if manifest else None))
     return llama, files

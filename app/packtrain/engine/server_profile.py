@@ -3,34 +3,33 @@
 Each figure is the difference between two trials with the same traffic, so the network drops out of it.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import gguf
 
-from packtrain.engine.device_profile import (
+from packtrain.engine.known_answer import check
+from packtrain.engine.log import engine_errors_explained
+from packtrain.engine.remote.devices import RemoteDevices
+from packtrain.engine.remote.stock import OwnStockNode
+from packtrain.engine.synthetic import Shape
+from packtrain.engine.timing import (
     ATTENTIVE,
+    DEPTH,
     HEAVY,
-    HEAVY_FOR_A_GPU,
     MEDIUM,
     OTHER_ENCODINGS,
     SLOW_PROMPT_TOKEN_S,
     SUSTAINED,
     THIN,
+    encoding_costs,
+    heavy_shape,
     least_s,
-    ratios,
+    timed_model,
 )
-from packtrain.engine.devices import server_handles
-from packtrain.engine.known_answer import check
-from packtrain.engine.llama import Llama
-from packtrain.engine.log import engine_errors_explained
-from packtrain.engine.socket_guard import guard_sockets
-from packtrain.engine.synthetic import Shape, write_model
 from packtrain.errors import PacktrainError
-from packtrain.network.loopback import EnginePort, new_secret
 from packtrain.network.plain import parse_server
-from packtrain.network.plain_tunnel import PlainTunnel
 from packtrain.network.relay import PIECE
 from packtrain.planning.cost import Pace
 from packtrain.planning.values import Device, DeviceProfile, EncodingCost
@@ -42,7 +41,7 @@ from packtrain.units import GB, KB
 
 # With MEDIUM, a prompt's token takes a GPU less than this.
 FAST_PROMPT_TOKEN_S = 2e-5
-SHORT_PROMPT, LONG_PROMPT, DEPTH = 32, 256, 1024
+SHORT_PROMPT, LONG_PROMPT = 32, 256
 TRIALS_S = 0.06
 # A smaller difference between two trials is mostly noise.
 LEAST_SHARE = 0.05
@@ -51,7 +50,7 @@ LONG_WRITE = 16 * KB
 SILENCE_LIMIT_S = 40.0
 
 
-class _ZerosLeftOut(PlainTunnel):
+class _ZerosLeftOut(OwnStockNode):
     """The timed models are all zeros. So the server clears its buffers, and those need not be sent."""
 
     def __init__(self, device: Device, fail: Callable[[PacktrainError], object]) -> None:
@@ -74,11 +73,8 @@ class _ZerosLeftOut(PlainTunnel):
 
 
 def measure_server(device: Device, fail: Callable[[PacktrainError], object]) -> DeviceProfile:
-    """`fail` must end the process."""
-    secret = new_secret()
-    guard_sockets(secret)
-    port = EnginePort(secret, _ZerosLeftOut(device, fail).relay)
-    handle = server_handles(port.endpoint)[int(device.name)]
+    """Checks and times one device of a server. `fail` must end the process."""
+    handle = RemoteDevices().add(device.node, _ZerosLeftOut(device, fail))[device.id]
     check(device.id, handle)
     with (
         engine_errors_explained(f"{device.id} could not be measured"),
@@ -89,13 +85,14 @@ def measure_server(device: Device, fail: Callable[[PacktrainError], object]) -> 
 
 class _Bench:
     def __init__(self, handle: int, path: Path) -> None:
-        self._handle = handle
-        self._path = path
+        self._model = functools.partial(
+            timed_model, path, devices=[handle], n_gpu_layers=-1, n_threads=1, n_threads_batch=1
+        )
 
     def profile(self, device: Device) -> DeviceProfile:
         medium_s = _less(self._pace(MEDIUM), self._pace(_bare(MEDIUM))).prompt_token_s
         is_slow, is_fast = medium_s > SLOW_PROMPT_TOKEN_S, medium_s < FAST_PROMPT_TOKEN_S
-        heavy = HEAVY_FOR_A_GPU if is_fast and device.free_bytes > 2 * GB else MEDIUM if is_slow else HEAVY
+        heavy = heavy_shape(medium_s, is_fast and device.free_bytes > 2 * GB)
         tokens, bare = LONG_PROMPT if is_fast else SHORT_PROMPT, _bare(heavy)
         pace = _less(self._pace(heavy, tokens), self._pace(bare, tokens))
         thin_s = _less(self._pace(THIN), self._pace(_bare(THIN))).token_s / (THIN.layers - 1)
@@ -121,7 +118,7 @@ class _Bench:
         def deep_pace(shape: Shape) -> Pace:
             with self._model(shape) as llama:
                 llama.eval([0] * depth)
-                return Pace(_least_s(llama, 1, depth), _least_s(llama, LONG_PROMPT // 2, depth))
+                return Pace(*(least_s(llama, depth, tokens, TRIALS_S) for tokens in (1, LONG_PROMPT // 2)))
 
         size = many.attention_bytes(depth) - few.attention_bytes(depth)
         return Pace(*(seconds / size for seconds in _less(deep_pace(many), deep_pace(few))))
@@ -138,29 +135,11 @@ class _Bench:
         # On a device that is much faster than its link, jitter would decide.
         if usual.prompt_token_s < traffic.prompt_token_s / 2:
             return ()
-        return tuple(
-            EncodingCost(int(each), *ratios(unit_pace(each), usual))
-            for each in (gguf.GGMLQuantizationType[name] for name in OTHER_ENCODINGS)
-        )
+        return encoding_costs(map(unit_pace, OTHER_ENCODINGS), usual)
 
     def _pace(self, shape: Shape, tokens: int = SHORT_PROMPT, seconds: float = TRIALS_S) -> Pace:
         with self._model(shape) as llama:
-            return Pace(_least_s(llama, 1, seconds=seconds), _least_s(llama, tokens, seconds=seconds))
-
-    @contextlib.contextmanager
-    def _model(self, shape: Shape) -> Iterator[Llama]:
-        write_model(self._path, shape)
-        llama = Llama(
-            str(self._path),
-            devices=[self._handle],
-            n_gpu_layers=-1,
-            flash_attn=True,
-            n_ctx=DEPTH + 256,
-            n_threads=1,
-            n_threads_batch=1,
-        )
-        with contextlib.closing(llama):
-            yield llama
+            return Pace(least_s(llama, 0, 1, seconds), least_s(llama, 0, tokens, seconds))
 
 
 def _bare(shape: Shape) -> Shape:
@@ -170,8 +149,3 @@ def _bare(shape: Shape) -> Shape:
 
 def _less(whole: Pace, part: Pace) -> Pace:
     return Pace(*(max(a - b, a * LEAST_SHARE) for a, b in zip(whole, part, strict=True)))
-
-
-def _least_s(llama: Llama, tokens: int, depth: int = 0, seconds: float = TRIALS_S) -> float:
-    """For each token."""
-    return least_s(llama, depth, tokens, seconds) / tokens

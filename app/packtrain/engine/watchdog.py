@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from packtrain.engine.borrowing import Borrowing
+from packtrain.engine.remote.devices import PlannedDevices
 from packtrain.errors import FaultError, PacktrainError
 from packtrain.network.plain import silent_server
 from packtrain.planning.cost import break_down
@@ -28,7 +28,7 @@ WORKING_SHARE, WORKING_PATIENCE = 0.02, 30
 class Watchdog:
     """Gives each step of a load or a reply a limit, and calls `fail` when one passes it."""
 
-    def __init__(self, load: Load, borrowing: Borrowing, fail: Callable[[PacktrainError], object]) -> None:
+    def __init__(self, load: Load, remote: PlannedDevices, fail: Callable[[PacktrainError], object]) -> None:
         self._plan = plan = load.plan
         self.load_step_s = LEAST_LOAD_S + plan.cost.load_s
         self._context = plan.options.context_length
@@ -37,14 +37,14 @@ class Watchdog:
             break_down(load.header.profile, site, plan.layout, plan.options.batch, depth, depth).total
             for depth in (0, self._context)
         )
-        self._borrowing = borrowing
+        self._remote = remote
         self._fail = fail
         self._limit_s = self._left_s = 0.0
         self._is_watching = threading.Event()
         start_thread(self._watch)
 
     def limit_s(self, depth: int, tokens: int) -> float:
-        """For one token, or a batch of a prompt, after so many tokens of context."""
+        """The time allowed for one token, or a batch of a prompt, after so many tokens of context."""
         cost, kind = self._plan.cost, int(tokens > 1)
         usual_s = 1 / (cost.prompt_tokens_per_s if kind else cost.tokens_per_s)
         attention_s = (self._deep[kind] - self._shallow[kind]) * depth / self._context
@@ -67,11 +67,11 @@ class Watchdog:
         # It counts its own looks, not the clock, so that time spent asleep is not held against anyone.
         while self._is_watching.wait() and self._left_s > 0:
             node = self._working_node()
-            traffic, cpu_s = self._borrowing.traffic(), self._cpu_s(node)
+            traffic, cpu_s = self._remote.traffic(), self._cpu_s(node)
             time.sleep(LOOK_EVERY_S)
             is_working = self._cpu_s(node) - cpu_s > WORKING_SHARE * LOOK_EVERY_S
             self._left_s -= LOOK_EVERY_S / (WORKING_PATIENCE if is_working else 1)
-            if self._borrowing.traffic() != traffic:
+            if self._remote.traffic() != traffic:
                 self._left_s = self._limit_s
         node = self._working_node()
         lost = tuple(each.id for each in self._plan.layout.devices_on(node))
@@ -80,11 +80,11 @@ class Watchdog:
         self._fail(silent_server(node, lost) if is_server(node) else hung)
 
     def _working_node(self) -> str:
-        return self._borrowing.awaited() or self._plan.layout.runs_on
+        return self._remote.awaited() or self._plan.layout.runs_on
 
     def _cpu_s(self, node: str) -> float:
         """The processor time that the computation there has had. Zero where a GPU does it all."""
         layout = self._plan.layout
         if all(each.is_gpu for each in layout.holders if each.node == node):
             return 0.0
-        return time.process_time() if node == layout.runs_on else self._borrowing.worker_cpu_s(node)
+        return time.process_time() if node == layout.runs_on else self._remote.nodes[node].worker_cpu_s

@@ -12,6 +12,8 @@ from packtrain.processes.tasks import start_thread
 
 SECRET_BYTES = 32
 SECRET_DEADLINE_S = 1.0
+# For all the connections that the engine in this process makes.
+ENGINE_SECRET = secrets.token_bytes(SECRET_BYTES)
 
 _numbers = itertools.count(1)
 
@@ -34,14 +36,14 @@ def knows_secret(connection: socket.socket, secret: bytes) -> bool:
 class EnginePort:
     """Where our own engine connects, several times during a load. `relay` gets each connection in turn."""
 
-    def __init__(self, secret: bytes, relay: Callable[[socket.socket], object]) -> None:
+    def __init__(self, relay: Callable[[socket.socket], object]) -> None:
         listener = socket.create_server((LOOPBACK, 0))
         self.address = LOOPBACK, listener.getsockname()[1]
         self._is_open = True
         # The engine remembers an endpoint's devices for ever, and a port may come round again. It reads no
         # further than the port's digits.
         self.endpoint = f"{LOOPBACK}:{self.address[1]}#{next(_numbers)}"
-        self._thread = start_thread(self._serve, listener, secret, relay)
+        self._thread = start_thread(self._serve, listener, relay)
 
     def close(self) -> None:
         """Returns once the engine's connection has ended."""
@@ -51,11 +53,9 @@ class EnginePort:
             socket.create_connection(self.address).close()
         self._thread.join(2 * SECRET_DEADLINE_S)
 
-    def _serve(
-        self, listener: socket.socket, secret: bytes, relay: Callable[[socket.socket], object]
-    ) -> None:
+    def _serve(self, listener: socket.socket, relay: Callable[[socket.socket], object]) -> None:
         with listener:
             while self._is_open:
                 with contextlib.suppress(OSError), listener.accept()[0] as engine:
-                    if knows_secret(engine, secret):
+                    if knows_secret(engine, ENGINE_SECRET):
                         relay(engine)

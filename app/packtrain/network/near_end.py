@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable, Iterable
 
+from packtrain.errors import PacktrainError
 from packtrain.network.relay import Relay, Writable
 from packtrain.planning.model import Tensor
 from packtrain.processes.channel import SocketChannel, read_exactly
@@ -13,6 +14,9 @@ from packtrain.protocol.rpc import Command
 from packtrain.storage.chunks import ChunkFiles
 from packtrain.units import KB
 
+# Hears why another computer was lost.
+OnLoss = Callable[[PacktrainError], object]
+
 # What the engine is told once the link is lost. It takes these for a lack of memory, and does not abort.
 _NOTHING = {
     Command.ALLOC_BUFFER: bytes(rpc.ALLOC_REPLY.size),
@@ -22,9 +26,10 @@ _NOTHING = {
 
 
 class NearEnd:
-    """Speaks the plain protocol on its link. `on_loss` may be called more than once.
+    """Relays the engine's requests over a link that speaks the stock protocol.
 
-    It outlasts the link as far as no result is made up, so a load can fail and a model can be closed.
+    Once the link is lost, it still answers allocations, as if memory had run out. So a load fails and a model
+    can be closed, where the engine would abort. `on_loss` may be called more than once.
     """
 
     def __init__(self, link: SocketChannel, hello: bytes, on_loss: Callable[[OSError], object]) -> None:
@@ -38,7 +43,7 @@ class NearEnd:
         self._handlers: dict[Command, Callable[[int], None]] = {Command.HELLO: self._greet}
 
     def relay(self, engine: socket.socket) -> None:
-        """For one of the engine's connections, until it ends. All of those share the one link."""
+        """Serves one of the engine's connections, until it ends. All of those share the one link."""
         self._engine = engine
         engine.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with engine.makefile("rb", 64 * KB) as requests:
@@ -52,7 +57,7 @@ class NearEnd:
                     self._answer(rpc.reply(_NOTHING[self._relay.command]))
 
     def read(self, size: int, /) -> bytes:
-        """Of a reply."""
+        """Reads part of a reply."""
         try:
             return read_exactly(self._link.reader, size)
         except OSError as error:
@@ -104,7 +109,7 @@ class _Joiner:
 
 
 class TunnelEnd(NearEnd):
-    """Speaks to a gate: in compressed records, with references for weights."""
+    """A near end that speaks to a gate: in compressed records, with references for weights."""
 
     def __init__(self, link: SocketChannel, hello: bytes, on_loss: Callable[[OSError], object]) -> None:
         super().__init__(link, hello, on_loss)

@@ -9,7 +9,6 @@ from msgspec import Struct
 from packtrain.errors import Command, PacktrainError, Problem
 from packtrain.network.addresses import LOOPBACK, announced_hosts, blame_for_no_network
 from packtrain.network.firewall import on_public_network, public_hosts
-from packtrain.network.identity import fingerprint
 from packtrain.network.links import UnreachableError, answers
 from packtrain.node.gpu_advice import cuda_advice, why_no_gpu
 from packtrain.node.lender import Lender
@@ -98,7 +97,7 @@ async def _network(pool: Pool, sharing: Steering) -> list[Finding]:
         findings.append(await check_sharing(pool, sharing))
     elif public:
         findings.append(Finding("Firewall", False, on_public_network(public[0])))
-    findings += [await _lender(pool, each) for each in lenders]
+    findings += [await _lender(each) for each in lenders]
     for computer in pool.computers():
         if computer.can_pair and not computer.lends:
             if any(await asyncio.gather(*map(answers, computer.addresses))):
@@ -136,9 +135,9 @@ async def check_sharing(pool: Pool, sharing: Steering) -> Finding:
     return Finding("Sharing", not state.problems, f"Sharing at {address}.", state.problems)
 
 
-async def _lender(pool: Pool, lender: Lender) -> Finding:
-    name, problem = lender.contact.name, pool.problem_with(lender)
-    announced = pool.neighbours.addresses(fingerprint(lender.contact.certificate))
+async def _lender(lender: Lender) -> Finding:
+    name, problem = lender.contact.name, lender.problem
+    announced = lender.announced
     if isinstance(problem, UnreachableError) and announced and not blame_for_no_network(name):
         return Finding(name, False, _blocked(name, announced[0]))
     if problem or not lender.inventory:

@@ -84,7 +84,7 @@ class Downloads:
 
     async def _get_there(self, variant: Variant, holder: str, on_progress: OnProgress) -> str:
         lender = self._pool.lender(holder)
-        await self._pool.find(lender)
+        await lender.find()
         contact = lender.contact
         channel = (await connect(self._identity, contact)).channel
         try:

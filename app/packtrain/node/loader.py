@@ -146,9 +146,7 @@ class Loader:
     ) -> ActiveModel:
         settled = replace(spelled_out(placement, outlook.devices), context_length=plan.options.context_length)
         nodes = dict.fromkeys(each.node for each in plan.layout.devices if each.node != LOCAL)
-        others = [
-            self.pool.servers.get(each) if is_server(each) else self.pool.lender(each) for each in nodes
-        ]
+        others = [self.pool.member(each) for each in nodes]
         wish = Wish(outlook.model, self.experience.by_identity(settled), tuple(others), excess, [plan])
         self._withdraw_wish()
         self._latest_wish, self.faults = wish, FaultCount()
@@ -222,7 +220,7 @@ class Loader:
         """Unloads what runs for us on that computer, or on any. Returns computers' and models' names."""
         known = [each.name for each in self.pool.computers()]
         lenders = [self.pool.lender(name)] if name else self.pool.lenders(also=known)
-        await asyncio.gather(*map(self.pool.find, lenders))
+        await asyncio.gather(*(each.find() for each in lenders))
         if name and not lenders[0].is_connected and lenders[0].problem:
             raise lenders[0].problem
         return [

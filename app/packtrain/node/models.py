@@ -115,12 +115,12 @@ class ModelFinder:
         if rest and lenders and lenders[0].problem:
             raise lenders[0].problem
         if (rest and lenders) or not (rest or "\\" in name or name.lower().endswith(".gguf")):
-            away = "".join(f" ({each.contact.name} cannot be reached)" for each in lenders if each.problem)
+            away = "".join(f" ({each.contact.name} cannot be reached)" for each in lenders if each.failure)
             raise PacktrainError(f"There is no file or model named '{name}'{away}", Command("models"))
         return await self.library.open(path)  # which says that there is no such file
 
     async def _listing_on(self, lender: Lender) -> list[ListedModel]:
-        await self._pool.find(lender)
+        await lender.find()
         with contextlib.suppress(PacktrainError):
             if lender.is_connected:
                 models = await lender.ask_apart(ListModels(), Models, LIBRARY_DEADLINE_S)

@@ -11,7 +11,6 @@ from packtrain.network.identity import Identity, fingerprint
 from packtrain.network.links import UnreachableError, connect_as_stranger
 from packtrain.network.pairing import EXCHANGE_DEADLINE_S, ask_to_pair, parse_code
 from packtrain.node.events import Computer
-from packtrain.node.lender import Lender
 from packtrain.node.pool import Pool
 from packtrain.planning.names import clean_name, same_name
 from packtrain.protocol.gate import Acknowledged, Announcement, Contact, Introduce, Unpair
@@ -94,7 +93,7 @@ class Pairings:
             raise PacktrainError(
                 "That is one computer twice", "name the one that borrows, then the one that shares"
             )
-        await asyncio.gather(*map(self._pool.find, pair))
+        await asyncio.gather(*(each.find() for each in pair))
         for each in pair:
             if not each.is_connected:
                 raise each.problem or UnreachableError(each.contact.name)
@@ -117,10 +116,10 @@ class Pairings:
         """Ends the pairing both ways. The other computer is told if it can be reached."""
         peer = self._peer(name)
         if peer.lends or peer.lends_for:
-            lender = Lender(self._identity, peer.contact)
+            lender = self._pool.link_to(peer.contact)
             with contextlib.closing(lender), contextlib.suppress(TimeoutError, PacktrainError):
                 async with asyncio.timeout(FAREWELL_DEADLINE_S):
-                    await self._pool.find(lender)
+                    await lender.find()
                     await lender.ask(Unpair(), Acknowledged)
         try:
             self._peers.remove(peer.certificate)

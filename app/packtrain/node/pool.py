@@ -4,27 +4,22 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Iterable
 
-from msgspec.structs import replace
-
 from packtrain.errors import PacktrainError
 from packtrain.network.identity import Identity, fingerprint
-from packtrain.network.links import UnreachableError
+from packtrain.network.neighbours import Neighbours
+from packtrain.network.paired_link import PairedLink
 from packtrain.network.plain import ServerAnnouncement
-from packtrain.node.events import Computer, ComputersChanged, Emit, LoadProgress, Obstructed
+from packtrain.node.events import Computer, ComputersChanged, Emit, Obstructed
 from packtrain.node.lender import Lender
 from packtrain.node.local_devices import LocalDevices
-from packtrain.node.neighbours import DISCOVERY_S, Neighbours
 from packtrain.node.server import Server
 from packtrain.node.servers import Servers
 from packtrain.planning.names import is_server, same_name
-from packtrain.processes.tasks import Background, cancel
-from packtrain.protocol.engine import check_engine_versions
-from packtrain.sharing.ledger import paused_by_owner
+from packtrain.processes.tasks import Background
+from packtrain.protocol.gate import Contact
 from packtrain.storage.peers import Peer, Peers
 
 POLL_S = 2.0
-# A node that has not answered at its last address by then is also looked for by mDNS.
-LAST_ADDRESS_S = 0.25
 
 
 class Pool:
@@ -68,7 +63,7 @@ class Pool:
         lenders = [
             lender
             for lender in self.lenders((*also, *(names or ())))
-            if names is None or any(same_name(name, lender.contact.name) for name in names)
+            if names is None or any(same_name(name, lender.name) for name in names)
         ]
         await asyncio.gather(*map(self._find_and_check, lenders))
         return lenders
@@ -76,6 +71,7 @@ class Pool:
     async def refresh_servers(
         self, also: Collection[str] = (), only: Collection[str] | None = None
     ) -> list[Server]:
+        """Greets the added servers and those in `also`, or `only` some of them. Returns those asked."""
         asked = await self.servers.refresh(also, only)
         self.publish()
         return asked
@@ -87,15 +83,16 @@ class Pool:
             self.publish()
 
     async def are_usable(self, others: Collection[Lender | Server]) -> bool:
-        """Asks them."""
+        """Asks them whether they could all take a load now."""
         names = [each.name for each in others]
         lenders, servers = await asyncio.gather(
             self.refresh(names), self.refresh_servers(list(filter(is_server, names)), names)
         )
-        return not any(map(self.problem_with, lenders)) and not any(each.problem for each in servers)
+        asked: list[Lender | Server] = [*lenders, *servers]
+        return not any(each.problem for each in asked)
 
     def lenders(self, also: Collection[str] = ()) -> list[Lender]:
-        """Those that the user has chosen, and any named in `also` that offers itself.
+        """The lenders that the user has chosen, and any named in `also` that offers itself.
 
         Follows the database, where other processes pair and unpair too.
         """
@@ -107,14 +104,14 @@ class Pool:
         ]
 
     def lenders_worth_asking(self) -> list[Lender]:
-        """Looking for one that is away takes seconds, and a watched pool is doing that already."""
+        """The lenders, less those known to be away. A watched pool is looking for those already."""
         return [
-            each for each in self.lenders() if each.is_connected or not (self._is_watching and each.problem)
+            each for each in self.lenders() if each.is_connected or not (self._is_watching and each.failure)
         ]
 
     def lender(self, name: str) -> Lender:
         for lender in self.lenders([name]):
-            if same_name(name, lender.contact.name):
+            if same_name(name, lender.name):
                 return lender
         for each in self.computers():
             if each.lends_for and same_name(name, each.name):
@@ -124,25 +121,16 @@ class Pool:
                 )
         raise PacktrainError(f"No computer named '{name}' lends to this one", "pair with it first")
 
-    def problem_with(self, lender: Lender) -> PacktrainError | None:
-        """Why it cannot be used, once it has been asked."""
-        name, inventory = lender.contact.name, lender.inventory
-        if not inventory:
-            return lender.problem
-        if inventory.paused:
-            return PacktrainError(paused_by_owner(name))
-        if not inventory.devices:
-            why = " ".join(inventory.problems) or "Run packtrain doctor there."
-            return PacktrainError(f"{name} has no usable device. {why}")
-        try:
-            ours = self._local.inventory.engine_version if self._local.inventory else inventory.engine_version
-            check_engine_versions({name: inventory.engine_version, "this computer": ours})
-        except PacktrainError as mismatch:
-            return mismatch
-        return None
+    def member(self, name: str) -> Lender | Server:
+        """The paired computer or the stock server of that name."""
+        return self.servers.get(name) if is_server(name) else self.lender(name)
+
+    def link_to(self, contact: Contact) -> PairedLink:
+        """A link of the caller's own, also to a computer that does not lend."""
+        return PairedLink(self._identity, contact, self._peers, self.neighbours)
 
     def computers(self, servers: Collection[str] = ()) -> tuple[Computer, ...]:
-        """`servers` are plain ones that were picked just this once."""
+        """All that a front end lists. `servers` are stock ones that were picked just this once."""
         peers, heard = self._peers.all(), self.neighbours.names()
         self._follow_pairings(peers)
         paired = [self._describe(peer, peers, heard) for peer in peers]
@@ -158,29 +146,10 @@ class Pool:
         self._news.set()
 
     def publish(self) -> None:
+        """Tells the front end of the computers, if they have changed."""
         if (computers := self.computers()) != self._published:
             self._published = computers
             self._emit(ComputersChanged(computers))
-
-    async def find(self, lender: Lender) -> None:
-        """Makes sure of a working link: the one held, or one to a remembered or an announced address."""
-        await lender.ping()
-        identity = fingerprint(lender.contact.certificate)
-        at_last_address = asyncio.create_task(self._reach(lender))
-        try:
-            await asyncio.wait([at_last_address], timeout=LAST_ADDRESS_S)
-            if lender.is_connected or lender.has_forgotten_us:
-                return
-            at_last_address.add_done_callback(lambda _: self.neighbours.wake())
-            async with asyncio.timeout(DISCOVERY_S + LAST_ADDRESS_S):
-                await self.neighbours.listen_until(
-                    lambda: lender.is_connected or self.neighbours.addresses(identity)
-                )
-                await (self._reach(lender) if self.neighbours.addresses(identity) else at_last_address)
-        except TimeoutError:
-            lender.lose(UnreachableError(lender.contact.name))
-        finally:
-            await cancel(at_last_address)
 
     async def close(self) -> None:
         await self._background.close()
@@ -195,7 +164,7 @@ class Pool:
         for certificate, peer in paired.items():
             if certificate not in self._lenders:
                 self._lenders[certificate] = Lender(
-                    self._identity, peer.contact, lambda each: self._emit(LoadProgress(each))
+                    self._identity, peer.contact, self._peers, self.neighbours, self._local, self._emit
                 )
             self._lenders[certificate].rename(peer.name)
 
@@ -206,12 +175,9 @@ class Pool:
     def _note_routes(self) -> None:
         """A command connects before it has heard anyone, so it can choose only among remembered routes."""
         for lender in self._lenders.values():
-            known = lender.contact
-            heard = self.neighbours.addresses(fingerprint(known.certificate))
-            if len(heard) > 1 and not set(heard) <= set(known.addresses):
-                addresses = tuple(dict.fromkeys((*known.addresses[:1], *heard)))
-                lender.contact = replace(known, addresses=addresses)
-                self._peers.remember_addresses(known.certificate, addresses)
+            known, heard = lender.contact.addresses, lender.announced
+            if len(heard) > 1 and not set(heard) <= set(known):
+                lender.remember(*known[:1], *heard)
         self.look_again()
 
     async def _poll(self) -> None:
@@ -228,43 +194,23 @@ class Pool:
 
     async def _reach_and_check(self, lender: Lender) -> None:
         await lender.ping()
-        await self._reach(lender)
-        await self._check(lender, fresh=False)
+        await lender.reach()
+        await lender.check(self._our_name(), fresh=False)
         self.publish()
 
     async def _find_and_check(self, lender: Lender) -> None:
         was_connected = lender.is_connected
-        await self.find(lender)
+        await lender.find()
         if not was_connected:
             await lender.ping()
-        await self._check(lender, fresh=True)
+        await lender.check(self._our_name(), fresh=True)
         self.publish()
-
-    async def _reach(self, lender: Lender) -> None:
-        before, own_name = lender.contact, lender.own_name
-        await lender.reach(
-            self.neighbours.addresses(fingerprint(before.certificate)), self.neighbours.own_hosts
-        )
-        if lender.contact.addresses != before.addresses:
-            self._peers.remember_addresses(before.certificate, lender.contact.addresses)
-        self._follow_name(lender, own_name)
-
-    async def _check(self, lender: Lender, *, fresh: bool) -> None:
-        own_name = lender.own_name
-        await lender.check(self._our_name(), fresh=fresh)
-        self._follow_name(lender, own_name)
-        if not lender.inventory:  # renaming drops it, since its devices' ids hold the name
-            await lender.check(self._our_name(), fresh=False)
-
-    def _follow_name(self, lender: Lender, own_name_before: str) -> None:
-        if lender.own_name not in (own_name_before, lender.name):
-            lender.rename(self._peers.rename(lender.contact.certificate, lender.own_name))
 
     def _describe(self, peer: Peer, peers: list[Peer], heard: dict[str, str]) -> Computer:
         identity = fingerprint(peer.certificate)
         addresses = tuple(dict.fromkeys((*self.neighbours.addresses(identity), *peer.addresses)))
         lender = self._lenders.get(peer.certificate)
-        problem = self.problem_with(lender) if lender else None
+        problem = lender.problem if lender else None
         served = () if peer.lends or peer.offers else peer.lends_for
         return Computer(
             identity,

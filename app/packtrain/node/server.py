@@ -17,6 +17,8 @@ from packtrain.storage.remembered import Remembered
 
 
 class Server:
+    """A stock server in the pool. Like a Lender, it has a `name`, a `round_trip_s` and a `problem`."""
+
     def __init__(self, address: Address, remembered: Remembered, links: LinkSpeeds) -> None:
         self.address = address
         self.name = str(address)
@@ -39,7 +41,7 @@ class Server:
 
     @property
     def shown_devices(self) -> tuple[Device, ...]:
-        """Less what our own model takes, since the server cannot be asked meanwhile."""
+        """Its devices, less what our own model takes, since the server cannot be asked meanwhile."""
         taken = self._held_for.bytes_on(self.name) if self._held_for else {}
         return tuple(
             replace(each, free_bytes=max(0, each.free_bytes - taken.get(each.name, 0)))
@@ -48,7 +50,7 @@ class Server:
         )
 
     async def greet(self) -> None:
-        """A failure is kept in `problem`. While our runner holds it, what it said before stands."""
+        """Asks for its devices, unless our runner holds it. A failure is kept in `problem`."""
         async with self._turn:
             if not self._held_for:
                 try:
@@ -79,7 +81,7 @@ class Server:
 
     @contextlib.asynccontextmanager
     async def held(self, plan: Plan) -> AsyncIterator[None]:
-        """For as long as a runner with this plan lives."""
+        """Keeps greetings away for as long as a runner with this plan lives."""
         async with self._turn:
             self._held_for = plan
         try:
@@ -110,5 +112,5 @@ class Server:
 
 
 def speed_key(device: Device) -> str:
-    """A server does not name its devices, so their size tells when another has taken its place."""
+    """Where a device's speed is remembered. It has no name, so its size tells it from a replacement."""
     return f"speed server {PROTOCOL} {device.id} {device.total_bytes}"

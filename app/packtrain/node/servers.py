@@ -19,7 +19,7 @@ MAX_HEARD = 64
 
 
 class Servers:
-    """Each is named HOST:PORT."""
+    """The stock servers that were added, picked once or heard of. Each is named HOST:PORT."""
 
     def __init__(self, database: Database, links: LinkSpeeds) -> None:
         self._database = database
@@ -28,7 +28,7 @@ class Servers:
         self._heard: dict[str, ServerAnnouncement] = {}
 
     def added(self) -> tuple[str, ...]:
-        """Follows the database, where other processes add and remove too."""
+        """The added ones' names, from the database, where other processes add and remove too."""
         return read_settings(self._database).rpc_servers
 
     def get(self, name: str) -> Server:
@@ -47,7 +47,7 @@ class Servers:
         return asked
 
     async def add(self, address: str) -> Server:
-        """It is remembered only if it can be used."""
+        """Greets a server, and remembers it if it can be used."""
         server = self.get(str(parse_server(address)))
         server.failures.clear()
         await server.greet()
@@ -65,7 +65,7 @@ class Servers:
         return name
 
     def note_loss(self, name: str, problem: PacktrainError) -> None:
-        """Only a runner can tell, as it holds the one connection."""
+        """Marks a server as gone. Only a runner can tell, as it holds the one connection."""
         if server := self._known.get(name):
             server.lose(problem)
 

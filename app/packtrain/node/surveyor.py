@@ -104,9 +104,7 @@ class Surveyor:
             self._pool.refresh_servers(placement.servers, names),
             self._sharing.attach_if_answering(),
         )
-        absent = {
-            each.contact.name: error.problem for each in asked if (error := self._pool.problem_with(each))
-        }
+        absent = {each.contact.name: error.problem for each in asked if (error := each.problem)}
         lenders = [each for each in asked if each.contact.name not in absent]
         answers = await asyncio.gather(*(self._ask(each, lenders, model.header, absent) for each in lenders))
         reports = {each: answer for each, answer in zip(lenders, answers, strict=True) if answer}
@@ -156,7 +154,7 @@ class Surveyor:
         )
         others = []
         for lender in asked:
-            if (inventory := lender.inventory) and not self._pool.problem_with(lender):
+            if (inventory := lender.inventory) and not lender.problem:
                 with contextlib.suppress(PacktrainError):
                     link = await self._links.to(lender.contact, lender.round_trip_s)
                     others.append(Site(lender.name, inventory.devices, inventory.cpu, supply=link))

@@ -119,7 +119,8 @@ class Child:
         while output := await errors.read(65536):
             for line in filter(None, map(str.strip, output.decode(errors="replace").splitlines())):
                 log.info("%s %d: %s", self._role, self._process.pid, line)
-                self._last_lines.append(line[:200])
+                if not line.startswith("INFO "):  # which would not explain its death
+                    self._last_lines.append(line.removeprefix("WARNING ")[:200])
 
     @property
     def cpu_s(self) -> float:

@@ -98,7 +98,7 @@ def serve_parent() -> Iterator[Parent]:
     if isinstance(sys.stderr, io.TextIOWrapper):
         # The parent reads it as UTF-8, whatever the system's code page.
         sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
-    logging.basicConfig(format="%(message)s")
+    logging.basicConfig(format="%(levelname)s %(message)s")
     logging.getLogger("packtrain").setLevel(logging.INFO)
     try:
         yield parent

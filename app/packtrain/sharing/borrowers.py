@@ -36,6 +36,8 @@ Question = Ping | AskStatus | Survey | ListModels | DescribeModel | Introduce | 
 
 
 class Borrowers:
+    """Answers borrowers' questions, and hands their leases and hosted models to what keeps those."""
+
     def __init__(self, estate: Estate, background: Background) -> None:
         self._estate = estate
         self._leases = Leases(estate)
@@ -45,7 +47,7 @@ class Borrowers:
         self._claimed_names: dict[bytes, str] = {}
 
     async def serve(self, channel: Channel, certificate: bytes) -> None:
-        """Any number of questions, or one lease, hosted model or download."""
+        """Serves a control link: any number of questions, or one lease, hosted model or download."""
         estate = self._estate
         estate.borrower(certificate)
         channel.send(estate.welcome())
@@ -67,7 +69,7 @@ class Borrowers:
             ) from None
 
     def serve_bulk(self, link: SocketChannel, certificate: bytes) -> None:
-        """Runs on the link's own thread."""
+        """Serves a tunnel, a transfer or a speed test, on the link's own thread."""
         self._estate.borrower(certificate)
         link.send(self._estate.welcome())
         request = link.receive(OpenTunnel | OfferWeights | OfferModel | FetchModel | Burst)

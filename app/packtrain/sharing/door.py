@@ -5,8 +5,8 @@ import contextlib
 import logging
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple
 
 from packtrain.errors import PacktrainError
 from packtrain.network.identity import Identity
@@ -25,11 +25,15 @@ HANDSHAKE_DEADLINE_S = 5.0
 MOST_UNREAD_BYTES = 8 * MB
 
 
-class Services(Protocol):
-    def trusted_certificates(self) -> tuple[bytes, ...]: ...
-    async def serve_pairing(self, channel: Channel) -> None: ...
-    async def serve_control(self, channel: Channel, certificate: bytes) -> None: ...
-    def serve_bulk(self, link: SocketChannel, certificate: bytes) -> None: ...
+class Services(NamedTuple):
+    """Who gets in, and what serves each kind of caller. The bytes are a caller's certificate."""
+
+    borrowers: Callable[[], Iterable[bytes]]
+    serve_pairing: Callable[[Channel], Awaitable[None]]
+    serve_owner: Callable[[Channel], Awaitable[None]]
+    serve_borrower: Callable[[Channel, bytes], Awaitable[None]]
+    # On the connection's own thread.
+    serve_bulk: Callable[[SocketChannel, bytes], None]
 
 
 class _CallerChannel(Channel):
@@ -43,7 +47,7 @@ class _CallerChannel(Channel):
 
 
 def listen(hosts: list[str], port: int | None) -> list[socket.socket]:
-    """With no port given, takes the usual one, or any other if that is taken."""
+    """Opens the gate's port. With none given, it takes the usual one, or any other if that is taken."""
     try:
         return open_port(hosts, DEFAULT_PORT if port is None else port)
     except PortError:
@@ -53,6 +57,8 @@ def listen(hosts: list[str], port: int | None) -> list[socket.socket]:
 
 
 class Door:
+    """Listens on the gate's port, and limits how many connections each kind of caller may hold."""
+
     def __init__(self, identity: Identity, services: Services, background: Background) -> None:
         self._identity = identity
         self._services = services
@@ -110,13 +116,19 @@ class Door:
                     # One that never answers the goodbye is still a stranger.
                     await channel.writer.wait_closed()
                     return
-                channel = await self._secure(connection, self._services.trusted_certificates())
+                channel = await self._secure(connection, self._trusted())
             await _converse(channel, self._serve_control)
 
     async def _serve_control(self, channel: Channel) -> None:
         certificate = peer_certificate(channel)
         with self._crowd.paired(certificate):
-            await self._services.serve_control(channel, certificate)
+            if certificate == self._identity.certificate:
+                await self._services.serve_owner(channel)
+            else:
+                await self._services.serve_borrower(channel, certificate)
+
+    def _trusted(self) -> tuple[bytes, ...]:
+        return self._identity.certificate, *self._services.borrowers()
 
     async def _secure(self, connection: socket.socket, trusted: tuple[bytes, ...]) -> Channel:
         reader = asyncio.StreamReader()
@@ -132,7 +144,7 @@ class Door:
 
     async def _start_bulk(self, connection: socket.socket) -> None:
         """Gives the connection a thread, which relays sooner than the event loop would. Waits for TLS."""
-        context = self._identity.server_context(self._services.trusted_certificates())
+        context = self._identity.server_context(self._trusted())
         secure = context.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
         secure.settimeout(HANDSHAKE_DEADLINE_S)
         link, secured = SocketChannel(secure), asyncio.Event()

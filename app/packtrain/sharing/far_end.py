@@ -2,6 +2,7 @@
 
 import functools
 import socket
+from concurrent.futures import Future
 
 from packtrain.errors import ProtocolError
 from packtrain.network.addresses import LOOPBACK
@@ -19,10 +20,15 @@ HELLO_DEADLINE_S = 10.0
 
 
 class FarEnd:
-    """Holds the worker's one connection for a whole lease, and meters what is allocated through it."""
+    """Holds the worker's one connection for a whole lease, and meters what is allocated through it.
 
-    def __init__(self, ledger: Ledger, account: Account, devices: tuple[str, ...]) -> None:
-        self.weights: Weights | None = None
+    `weights` is resolved once the borrower's offer is accepted.
+    """
+
+    def __init__(
+        self, ledger: Ledger, account: Account, devices: tuple[str, ...], weights: Future[Weights | None]
+    ) -> None:
+        self._weights = weights
         self.weights_bytes = 0
         self.buffers = Buffers(ledger, account, devices, self)
 
@@ -58,9 +64,9 @@ class FarEnd:
         return self._read_reply()
 
     def _look_up(self, chunk: int, start: int, size: int) -> bytes:
-        if not self.weights:
+        if not (self._weights.done() and (weights := self._weights.result())):
             raise ProtocolError("no weights were offered")
-        data = self.weights.read(chunk)[start : start + size]
+        data = weights.read(chunk)[start : start + size]
         if len(data) != size:
             raise ProtocolError("a reference goes past its chunk")
         self.weights_bytes += size

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 from collections.abc import Iterator
 
@@ -13,16 +14,17 @@ from packtrain.network.discovery import announced
 from packtrain.network.identity import fingerprint
 from packtrain.network.pairing import EXCHANGE_DEADLINE_S, answer_pairing
 from packtrain.network.ports import PortError
-from packtrain.processes.channel import Channel, SocketChannel
+from packtrain.processes.channel import Channel
 from packtrain.processes.parent import Parent
 from packtrain.processes.tasks import Background, first_of
 from packtrain.protocol.gate import Acknowledged, Contact, PairBegin, ShareOptions, Welcome
 from packtrain.sharing.awake import stay_awake
 from packtrain.sharing.borrowers import Borrowers
 from packtrain.sharing.copies import watch_for_copies
-from packtrain.sharing.door import Door, listen
+from packtrain.sharing.door import Door, Services, listen
 from packtrain.sharing.estate import Estate
 from packtrain.sharing.owners import Owners
+from packtrain.sharing.pairing_window import PairingWindow
 from packtrain.sharing.pressure import relieve_pressure
 from packtrain.storage.disk import DiskReserve
 from packtrain.storage.home import Home
@@ -55,7 +57,15 @@ async def share(parent: Parent, options: ShareOptions) -> None:
         estate, background = await Estate.open(home, options), Background()
         owners = Owners(estate, hosts, port)
         estate.on_change = owners.tell
-        door = Door(estate.identity, Gate(estate, owners, Borrowers(estate, background)), background)
+        borrowers = Borrowers(estate, background)
+        services = Services(
+            lambda: (peer.certificate for peer in estate.peers.all() if peer.borrows),
+            functools.partial(_serve_pairing, estate, owners.pairing),
+            owners.serve,
+            borrowers.serve,
+            borrowers.serve_bulk,
+        )
+        door = Door(estate.identity, services, background)
         try:
             door.open(listeners)
             for duty in (
@@ -101,40 +111,19 @@ def _sharing_lock(home: Home) -> Iterator[None]:
         raise PacktrainError("Another Packtrain is already sharing this computer", "stop it first") from None
 
 
-class Gate:
-    """Sends each kind of caller to what it may use."""
-
-    def __init__(self, estate: Estate, owners: Owners, borrowers: Borrowers) -> None:
-        self._estate = estate
-        self._owners = owners
-        self._borrowers = borrowers
-
-    def trusted_certificates(self) -> tuple[bytes, ...]:
-        borrowers = (peer.certificate for peer in self._estate.peers.all() if peer.borrows)
-        return self._estate.identity.certificate, *borrowers
-
-    async def serve_pairing(self, channel: Channel) -> None:
-        identity, pairing = self._estate.identity, self._owners.pairing
-        channel.send(Welcome(self._estate.name))
-        async with asyncio.timeout(EXCHANGE_DEADLINE_S):
-            begin = await channel.receive(PairBegin)
-            if begin.certificate == identity.certificate:
-                raise PacktrainError("That is this computer", "pair with another one")
-            with pairing.attempt() as code:
-                proof = await answer_pairing(channel, identity, begin, code)
-        contact, peers = Contact(begin.name, begin.certificate, ()), self._estate.peers
-        peer = peers.add(contact, lends=False, borrows=True)
-        if begin.mutual:
-            # Only the borrower's word, so it counts as an introduction of itself until the owner takes it up.
-            peer = peers.add(contact, lends=True, borrows=False, introducer=contact.certificate)
-        pairing.close(f"Paired with {peer.name}.", peer.name)
-        channel.send(proof)
-
-    async def serve_control(self, channel: Channel, certificate: bytes) -> None:
-        if certificate == self._estate.identity.certificate:
-            await self._owners.serve(channel)
-        else:
-            await self._borrowers.serve(channel, certificate)
-
-    def serve_bulk(self, link: SocketChannel, certificate: bytes) -> None:
-        self._borrowers.serve_bulk(link, certificate)
+async def _serve_pairing(estate: Estate, pairing: PairingWindow, channel: Channel) -> None:
+    identity = estate.identity
+    channel.send(Welcome(estate.name))
+    async with asyncio.timeout(EXCHANGE_DEADLINE_S):
+        begin = await channel.receive(PairBegin)
+        if begin.certificate == identity.certificate:
+            raise PacktrainError("That is this computer", "pair with another one")
+        with pairing.attempt() as code:
+            proof = await answer_pairing(channel, identity, begin, code)
+    contact, peers = Contact(begin.name, begin.certificate, ()), estate.peers
+    peer = peers.add(contact, lends=False, borrows=True)
+    if begin.mutual:
+        # Only the borrower's word, so it counts as an introduction of itself until the owner takes it up.
+        peer = peers.add(contact, lends=True, borrows=False, introducer=contact.certificate)
+    pairing.close(f"Paired with {peer.name}.", peer.name)
+    channel.send(proof)

@@ -1,100 +1,97 @@
 """Where a Llama in a Python program goes: from addresses, names and patterns to the engine's handles."""
 
 import contextlib
-import functools
+import logging
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
 from packtrain.engine import native
-from packtrain.engine.devices import local_devices, local_handle, server_handles
+from packtrain.engine.devices import local_devices, local_handle
 from packtrain.engine.header import read_header
-from packtrain.engine.paired import PairedComputer, lender_named, manifest_of
-from packtrain.engine.socket_guard import guard_sockets
+from packtrain.engine.model import EngineModel
+from packtrain.engine.remote.devices import RemoteDevices, RemoteNode
+from packtrain.engine.remote.paired import PairedNode
+from packtrain.engine.remote.shared_stock import Model, SharedStockNode
 from packtrain.engine.tensor_names import exact_pattern
 from packtrain.errors import PacktrainError
 from packtrain.models.files import model_name, parts_of
-from packtrain.network.held_server import HeldServer, Model, held_server
-from packtrain.network.loopback import new_secret
+from packtrain.models.library import Library
+from packtrain.network.paired_link import look_up
 from packtrain.network.plain import parse_server
-from packtrain.planning.model import INPUT_TENSOR, OUTPUT_TENSOR, Tensor
-from packtrain.planning.names import LOCAL, same_name
-from packtrain.planning.plan import MAX_DEVICES
+from packtrain.planning.model import LayerState, ModelProfile, Tensor, WorkBuffer
+from packtrain.planning.names import LOCAL, is_server, same_name
+from packtrain.planning.plan import MAX_DEVICES, Layout, Override, Stage
+from packtrain.planning.route import route
 from packtrain.planning.rules import matching_tensors
 from packtrain.planning.split import find_device
 from packtrain.planning.values import CPU, Device
-from packtrain.storage.chunks import ChunkFiles
+from packtrain.processes.loop_thread import run_apart
+from packtrain.protocol.content import Manifest
+from packtrain.storage.database import Database
+from packtrain.storage.home import Home
+from packtrain.storage.peers import Peer, Peers
 
-if TYPE_CHECKING:
-    from packtrain.engine.llama import Llama
+log = logging.getLogger(__name__)
 
 _SPLIT_NONE, _SPLIT_TENSOR = 0, 3
-
-_secret = new_secret()
 
 
 class PlacementError(PacktrainError, ValueError):
     """The arguments do not fit the devices or the model."""
 
 
-class Spread:
-    """`devices` are in the order of `tensor_split`. The servers are held until `close`."""
+class LlamaPlacement:
+    """Turns one Llama's arguments into the engine's. `devices` are in the order of `tensor_split`."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, remote: RemoteDevices) -> None:
         self._path = Path(path)
-        self._resources = contextlib.ExitStack()
-        self._servers: list[HeldServer | PairedComputer] = []
+        self._remote = remote
         self._here = local_devices()
         self._handles = {each.id: local_handle(each.name) for each in self._here}
-        self._overridden: dict[str, str] = {}
+        self._overrides: list[Override] = []
+        self._has_paired = False
         self.devices = _first_choice(self._here)
 
-    @property
-    def loss(self) -> PacktrainError | None:
-        return next(filter(None, (each.loss for each in self._servers)), None)
-
-    @property
-    def has_paired(self) -> bool:
-        return any(isinstance(each, PairedComputer) for each in self._servers)
-
     def add_server(self, name: str, model: Model) -> None:
-        _guard_sockets()
-        server: HeldServer | PairedComputer
-        if contact := lender_named(name) if ":" not in name else None:
-            server = self._resources.enter_context(contextlib.closing(PairedComputer(contact, _secret)))
-            node = contact.name
-        elif ":" in name or "." in name or same_name(name, "localhost"):
+        """Connects to one of `rpc_servers`, and takes all its devices."""
+        node: RemoteNode
+        if not is_server(name) and (peer := _lender_named(name)):
+            lender, devices = look_up(Home.open(), peer.contact)
+            # With no plan, the lease starts with no memory, and grows.
+            node = PairedNode(lender, {each.name: 0 for each in devices}, self._log_loss)
+            known_as, self._has_paired = lender.name, True
+        elif is_server(name) or "." in name or same_name(name, "localhost"):
             address = parse_server(name)
-            server, node = self._resources.enter_context(held_server(address, _secret)), str(address)
-            server.models.add(model)
+            node = SharedStockNode.join(address, model)
+            known_as, devices = str(address), node.devices
         else:
             raise PlacementError(
                 f"No computer named '{name}' lends to this one", "pair with it first, or give a HOST:PORT"
             )
-        if server in self._servers or any(each.node == node for each in self.devices):
+        if known_as in self._remote.nodes or node in self._remote.nodes.values():
+            node.close()
             raise PlacementError(f"rpc_servers has {name} twice", "give each once")
-        self._servers.append(server)
-        devices = [replace(each, node=node) for each in server.devices]
-        self.devices += devices
+        self._handles |= self._remote.add(known_as, node)
+        self.devices += (replace(each, node=known_as) for each in devices)
         if len(self.devices) > MAX_DEVICES:
             raise PlacementError(f"The engine takes {MAX_DEVICES} devices at most", "give fewer rpc_servers")
-        self._handles |= zip((each.id for each in devices), server_handles(server.port.endpoint), strict=True)
 
     def options(self, given: dict[str, Any], overrides: Mapping[str, str | int]) -> dict[str, Any]:
         """Llama's options as they were given, checked and completed."""
         options = dict(given)
         if options.get("tensor_split") is not None:
             options["tensor_split"] = self._checked_split(options["tensor_split"])
-        elif self._servers:
+        elif self._remote.nodes:
             # As in llama.cpp, the CPU here gets only what n_gpu_layers leaves to it.
             options["tensor_split"] = [
                 0 if each.id == f"{LOCAL}/{CPU}" else each.free_bytes + 1 for each in self.devices
             ]
-        if self._servers:
+        if self._remote.nodes:
             options.setdefault("n_gpu_layers", -1)
             if options.get("split_mode") == _SPLIT_TENSOR:
                 raise PlacementError("Servers cannot share a tensor", "use LLAMA_SPLIT_MODE_LAYER")
@@ -107,30 +104,39 @@ class Spread:
         options["devices"] = [] if is_cpu_alone else [self._handles[each.id] for each in self.devices]
         return options
 
-    def supply(self, dry: "Llama") -> None:
-        """Every paired computer agrees to what the dry run needs before any is sent a weight."""
-        manifest = manifest_of(self._parts)
-        files = self._resources.enter_context(ChunkFiles(self._parts, manifest.chunks))
-        paired = [each for each in self._servers if isinstance(each, PairedComputer)]
-        by_handle = self._tensors_by_handle(dry)
-        for computer in paired:
-            handles = {each.name: self._handles[each.id] for each in computer.devices}
-            tensors = [tensor for handle in handles.values() for tensor in by_handle[handle]]
-            memory = {name: dry.memory_on(handle) for name, handle in handles.items()}
-            computer.offer(model_name(self._path), manifest, files, tensors, memory)
-        for computer in paired:
-            computer.start_supplying()
+    def supply(self, options: dict[str, Any]) -> None:
+        """Makes a dry run with the completed options, to offer the paired computers their weights."""
+        if not self._has_paired or options.get("vocab_only"):
+            return
+        by_handle = {self._handles[each.id]: each for each in (*self._here, *self.devices)}
+        quietly: dict[str, Any] = {**options, "lora_path": None, "use_mlock": False, "verbose": False}
+        with contextlib.closing(EngineModel(str(self._path), dry=True, all_outputs=True, **quietly)) as dry:
+            stages = tuple(Stage(by_handle[each], 1) for each in dry.layer_devices())
+            output = by_handle[dry.output_device()]
+            memory = dry.memory_needed({each.id: self._handles[each.id] for each in self.devices})
+        # The engine takes a tensor's first override, and a layout its last.
+        layout = Layout(self._here[-1], stages, output, tuple(reversed(self._overrides)))
+        # Of a profile, a route needs only the tensors and the number of layers.
+        profile = ModelProfile(
+            self._tensors, (LayerState(),) * len(stages), WorkBuffer(), WorkBuffer(), 1, 1, 1
+        )
+        paths = tuple(map(str, self._parts))
+        self._remote.supply(
+            model_name(self._path), paths, run_apart(_manifest(paths)), route(profile, layout), memory
+        )
 
-    def close(self) -> None:
-        self._resources.close()
+    def _log_loss(self, error: PacktrainError) -> None:
+        """Once weights move, the engine may be about to abort without saying why. Before, it is raised."""
+        if self._remote.is_supplying:
+            log.error("%s", error)
 
-    @functools.cached_property
+    @cached_property
     def _parts(self) -> list[Path]:
         return parts_of(self._path.absolute())
 
-    @functools.cached_property
-    def _tensors(self) -> list[Tensor]:
-        return [each for part, path in enumerate(self._parts) for each in read_header(path, part).tensors]
+    @cached_property
+    def _tensors(self) -> tuple[Tensor, ...]:
+        return tuple(each for n, path in enumerate(self._parts) for each in read_header(path, n).tensors)
 
     @property
     def _order(self) -> str:
@@ -166,31 +172,26 @@ class Spread:
             raise PlacementError(
                 f"The override '{pattern}' matches no tensor", f"names look like {self._tensors[-1].name}"
             )
-        self._overridden = dict.fromkeys(names, device.id) | self._overridden
+        self._overrides.append(Override(device, tuple(names), 0))
         return exact_pattern(names), self._handles[device.id]
-
-    def _tensors_by_handle(self, dry: "Llama") -> dict[int, list[Tensor]]:
-        layers, output = dry.layer_devices(), dry.output_device()
-        has_own_output = any(each.name == OUTPUT_TENSOR for each in self._tensors)
-        found: dict[int, list[Tensor]] = defaultdict(list)
-        for tensor in self._tensors:
-            if device_id := self._overridden.get(tensor.name):
-                found[self._handles[device_id]].append(tensor)
-            elif tensor.layer is not None and tensor.layer < len(layers):
-                found[layers[tensor.layer]].append(tensor)
-            elif tensor.layer is None and not (tensor.name == INPUT_TENSOR and has_own_output):
-                found[output].append(tensor)
-        return found
 
 
 def _first_choice(here: Sequence[Device]) -> list[Device]:
-    """As in llama.cpp, an integrated GPU counts only where there is no other."""
+    """The GPUs, or else the CPU. As in llama.cpp, an integrated GPU counts only where there is no other."""
     for kind in (native.DEVICE_GPU, native.DEVICE_INTEGRATED_GPU):
         if gpus := [each for each in here if native.device_type(local_handle(each.name)) == kind]:
             return gpus
     return [each for each in here if not each.is_gpu]
 
 
-@functools.cache
-def _guard_sockets() -> None:
-    guard_sockets(_secret)
+def _lender_named(name: str) -> Peer | None:
+    with contextlib.closing(Database(Home.open().database)) as database:
+        peers = Peers(database).all()
+    return next((each for each in peers if (each.lends or each.offers) and same_name(name, each.name)), None)
+
+
+async def _manifest(paths: tuple[str, ...]) -> Manifest:
+    """The hashes of the model's chunks. The files are read only the first time."""
+    home = Home.open()
+    with contextlib.closing(Database(home.database)) as database:
+        return await Library(home, database).manifest(paths, lambda progress: None)

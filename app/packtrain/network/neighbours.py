@@ -26,6 +26,8 @@ FIRST_OBSTACLE_LOOK_S, LAST_OBSTACLE_LOOK_S = 2.0, 60.0
 
 
 class Neighbours:
+    """Listens for announcements, and knows at which addresses each sharing computer was heard."""
+
     def __init__(
         self,
         own_fingerprint: Callable[[], str],

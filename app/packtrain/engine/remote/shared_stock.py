@@ -1,4 +1,4 @@
-"""The one connection that all the models in a Python program share to a plain rpc-server."""
+"""The one connection that all the models in a Python program share to a stock server."""
 
 import contextlib
 import logging
@@ -7,15 +7,13 @@ import struct
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Protocol
 
 import zstandard
 
-from packtrain.errors import PacktrainError
-from packtrain.network.loopback import EnginePort
+from packtrain.engine.remote.stock import StockNode
 from packtrain.network.plain import PlainLink
-from packtrain.network.plain_end import PlainEnd
 from packtrain.processes.channel import read_exactly
 from packtrain.processes.forks import after_fork
 from packtrain.protocol import rpc
@@ -28,13 +26,24 @@ log = logging.getLogger(__name__)
 MAX_GRAPHS = 1024
 _GRAPH_ID = struct.Struct("<IQ")  # device, number
 
+_held: list["SharedStockNode"] = []
+# A model that is collected as garbage may let go at any moment.
+_turn = threading.RLock()
+after_fork(_held.clear)
+
 
 class Model(Protocol):
+    """What uses a server, and is closed before the server is stopped."""
+
     def close(self) -> None: ...
 
 
-class _SharedEnd(PlainEnd):
-    """When one model frees a buffer, the server drops every model's graphs, and the engine is not told."""
+class SharedStockNode(StockNode):
+    """A stock server for several models. Each that has joined closes it, and the last ends the connection.
+
+    When one model frees a buffer, the server drops every model's graphs and does not tell the engine.
+    So they are kept here, to be sent again.
+    """
 
     def __init__(self, link: PlainLink) -> None:
         # In the middle of a call, the engine is about to abort without saying why.
@@ -44,16 +53,33 @@ class _SharedEnd(PlainEnd):
             Command.GRAPH_RECOMPUTE: self._compute_again,
             Command.FREE_BUFFER: self._free,
         }
-        self._frees = 0
+        self.devices = link.devices
+        self.peer = Address(*link.socket.getpeername())
+        self.models: weakref.WeakSet[Model] = weakref.WeakSet()
+        self._users = self._frees = 0
         # By device and number: the frees that came before it, and the graph.
         self._graphs: dict[int, dict[int, tuple[int, bytes]]] = defaultdict(dict)
 
+    @classmethod
+    def join(cls, address: Address, model: Model) -> "SharedStockNode":
+        """Connects, or shares this process's connection, since a server serves only one at a time."""
+        peer = address
+        with contextlib.suppress(OSError):  # which the greeting explains
+            peer = Address(socket.gethostbyname(address.host), address.port)
+        with _turn:
+            node = next((each for each in _held if each.peer == peer and not each.look_for_loss()), None)
+            if not node:
+                _held.append(node := cls(PlainLink(address)))
+            node._users += 1
+            node.models.add(model)
+        return node
+
     def close(self) -> None:
-        self.loss = self.loss or PacktrainError(
-            f"The link to {self._name} was closed", "load the model again"
-        )
-        self._link.interrupt()
-        self._link.close()
+        with _turn:
+            self._users -= 1
+            if not self._users:
+                _held.remove(self)
+                super().close()
 
     def _compute(self, size: int) -> None:
         body = read_exactly(self._relay.requests, size)
@@ -83,54 +109,8 @@ class _SharedEnd(PlainEnd):
         self._onward.flush()
 
 
-class HeldServer:
-    def __init__(self, address: Address, secret: bytes) -> None:
-        link = PlainLink(address)
-        self.devices = link.devices
-        self.peer = Address(*link.socket.getpeername())
-        self.models: weakref.WeakSet[Model] = weakref.WeakSet()
-        self.users = 0
-        self._end = _SharedEnd(link)
-        self.port = EnginePort(secret, self._end.relay)
-
-    @property
-    def loss(self) -> PacktrainError | None:
-        self._end.look_for_loss()
-        return self._end.loss
-
-    def close(self) -> None:
-        self.port.close()
-        self._end.close()
-
-
-_held: list[HeldServer] = []
-# A model that is collected as garbage may let go at any moment.
-_turn = threading.RLock()
-after_fork(_held.clear)
-
-
-@contextlib.contextmanager
-def held_server(address: Address, secret: bytes) -> Iterator[HeldServer]:
-    """A server serves one connection at a time, so a second model joins the first one's."""
-    peer = address
-    with contextlib.suppress(OSError):  # which the greeting explains
-        peer = Address(socket.gethostbyname(address.host), address.port)
-    with _turn:
-        server = next((each for each in _held if each.peer == peer and not each.loss), None)
-        if not server:
-            _held.append(server := HeldServer(address, secret))
-        server.users += 1
-    try:
-        yield server
-    finally:
-        with _turn:
-            server.users -= 1
-            if not server.users:
-                _held.remove(server)
-                server.close()
-
-
 def close_models_using(is_meant: Callable[[Address], bool]) -> None:
+    """Closes this process's models on the servers at such addresses."""
     with _turn:
         models = [model for server in _held if is_meant(server.peer) for model in server.models]
     for model in models:

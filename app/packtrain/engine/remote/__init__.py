@@ -1,0 +1,1 @@
+"""Other computers' devices, for the engine in this process: a runner, a probe or a Python program."""
