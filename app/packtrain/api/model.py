@@ -22,7 +22,7 @@ from packtrain.node.recovery import PATIENCE_S
 from packtrain.node.serving import Serving
 from packtrain.planning.plan import Goal, KvType, Placement
 from packtrain.planning.split import parse_split
-from packtrain.processes.forks import ForkedError
+from packtrain.processes.forks import FORKED
 from packtrain.processes.loop_thread import LoopThread
 from packtrain.processes.tasks import Background
 from packtrain.storage.home import Home
@@ -90,7 +90,7 @@ class Model:
     def chat(self, messages: str | Iterable[Mapping[str, Any]], **options: Any) -> "Reply":
         """`messages` and `options` are those of an OpenAI chat request. A string is the user's message."""
         if self._loop.is_inherited:
-            raise ForkedError
+            raise PacktrainError(FORKED)
         if not is_named(self.name, str(options.pop("model", "") or self.name)):
             raise PacktrainError(f"This is {self.name}", "call packtrain.load for another model")
         given = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)

@@ -38,9 +38,8 @@ class RateLimitedError(InterruptedTransferError):
         if limit and not limit.remaining:
             self.wait_s = max(self.wait_s, limit.reset_in_seconds)
         when = f"in {self.wait_s} s" if self.wait_s else "later"
-        super().__init__(
-            "The hub has had too many requests from here", f"try again {when}. It allows more with a token"
-        )
+        cause = "The hub has had too many requests from here"
+        super().__init__(cause, f"try again {when}", detail="It allows more with a token.")
 
 
 class _Stored(msgspec.Struct):

@@ -10,19 +10,17 @@ import weakref
 from collections.abc import Callable
 from typing import Protocol
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import Problem
 
 
 class HasDescriptor(Protocol):
     def fileno(self) -> int: ...
 
 
-class ForkedError(PacktrainError):
-    def __init__(self) -> None:
-        super().__init__(
-            "This was made before the process forked, and only the parent can use it",
-            "make another in the child, or use threads",
-        )
+FORKED = Problem(
+    "This was made before the process forked, and only the parent can use it",
+    "make another in the child, or use threads",
+)
 
 
 _ends: "weakref.WeakKeyDictionary[object, HasDescriptor]" = weakref.WeakKeyDictionary()

@@ -8,7 +8,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
 
-from packtrain.processes.forks import ForkedError
+from packtrain.errors import PacktrainError
+from packtrain.processes.forks import FORKED
 from packtrain.processes.tasks import start_thread
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ class LoopThread:
         """Ctrl-C cancels the work."""
         if self.is_inherited:
             work.close()
-            raise ForkedError
+            raise PacktrainError(FORKED)
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()

@@ -22,7 +22,7 @@ from packtrain.engine.compat.placement import LlamaPlacement
 from packtrain.engine.remote.devices import RemoteDevices
 from packtrain.errors import PacktrainError
 from packtrain.models.files import parts_of
-from packtrain.processes.forks import ForkedError, after_fork
+from packtrain.processes.forks import FORKED, after_fork
 from packtrain.storage.file_state import FileWatch
 
 _OPTIONS = inspect.signature(llama_cpp.Llama).parameters.keys() - {"kwargs"}
@@ -129,7 +129,7 @@ class Llama(PlacedLlama):
     @property
     def _ctx(self) -> LlamaContext:
         if self._is_inherited:
-            raise ForkedError
+            raise PacktrainError(FORKED)
         if self._remote and (loss := self._remote.loss):
             raise loss.with_traceback(None)
         if self._files:

@@ -113,7 +113,7 @@ async def _as_it_is_now(device: Device) -> Device:
     for each in inventory.devices:
         if each.name == device.name:
             return each
-    raise PacktrainError(" ".join((f"{device.name} has gone; check its driver.", *inventory.problems)))
+    raise PacktrainError(f"{device.name} has gone", "check its driver", detail=" ".join(inventory.problems))
 
 
 def _resident_bytes() -> list[int]:
