@@ -95,7 +95,7 @@ class RemoteDevices:
             there = {each: use for each in node.device_names if (use := memory.get(f"{name}/{each}"))}
             node.offer(ModelOffer(model_name, manifest, files), tensors[name], there)
 
-        with ThreadPoolExecutor(len(self.nodes)) as threads:
+        with ThreadPoolExecutor(max(1, len(self.nodes))) as threads:
             list(threads.map(offer, self.nodes, self.nodes.values()))
         for node in self.nodes.values():
             node.start_supplying()
