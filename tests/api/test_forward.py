@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from packtrain.errors import PacktrainError
-from packtrain.network.plain import PlainLink
+from packtrain.network.stock import StockLink
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
 from packtrain.protocol.rpc import Command
@@ -59,7 +59,7 @@ def free_bytes(link):
 
 
 def connected(forward):
-    return contextlib.closing(PlainLink(forward.address, deadline_s=60))
+    return contextlib.closing(StockLink(forward.address, deadline_s=60))
 
 
 def test_programs_use_it_in_turn_and_leave_nothing_held(forward, desk, tmp_path):

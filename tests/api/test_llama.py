@@ -14,7 +14,7 @@ from packtrain import Llama, PacktrainError, start_rpc_server
 from packtrain.engine import native
 from packtrain.engine.model import EngineModel
 from packtrain.errors import FaultError
-from packtrain.network.plain import PlainLink, parse_server
+from packtrain.network.stock import StockLink, parse_server
 from packtrain.processes.tasks import start_thread
 from packtrain.protocol import rpc
 from tests.support.computers import children_in_role
@@ -159,7 +159,7 @@ def test_two_models_share_a_server_and_either_may_close_first(llama, servers):
 
     assert "".join(each["choices"][0]["text"] for each in (*begun, *stream)) == expected
     second.close()
-    PlainLink(parse_server(servers[0])).close()
+    StockLink(parse_server(servers[0])).close()
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_two_models_share_a_server_and_either_may_close_first(llama, servers):
 def test_a_mistake_is_named_and_leaves_the_server_free(llama, servers, options, kind, message):
     with pytest.raises(kind, match=message):
         llama(**{"rpc_servers": servers[:1]} | options)
-    PlainLink(parse_server(servers[0])).close()
+    StockLink(parse_server(servers[0])).close()
 
 
 def test_a_server_that_cannot_be_used_is_named(llama, servers):
@@ -198,7 +198,7 @@ def test_a_server_that_cannot_be_used_is_named(llama, servers):
         with pytest.raises(PacktrainError, match="cannot be reached"):
             llama(rpc_servers=[f"127.0.0.1:{unused.getsockname()[1]}"])
 
-    with contextlib.closing(PlainLink(parse_server(servers[0]))), pytest.raises(PacktrainError, match="busy"):
+    with contextlib.closing(StockLink(parse_server(servers[0]))), pytest.raises(PacktrainError, match="busy"):
         llama(rpc_servers=servers[:1])
 
     def greet_as_older():

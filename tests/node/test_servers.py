@@ -7,7 +7,7 @@ import pytest
 
 from packtrain.errors import PacktrainError
 from packtrain.network.discovery import announced_as_server
-from packtrain.network.plain import PlainLink
+from packtrain.network.stock import StockLink
 from packtrain.node import server as server_module
 from packtrain.node.events import OriginalPlanAvailable, Recovering, Text, Waiting
 from packtrain.planning.advice import warnings
@@ -174,7 +174,7 @@ async def test_a_server_that_computes_wrongly_gets_no_layers(node, model):
 
     with (
         closing(EngineServer()) as honest,
-        closing(PlainLink(honest.address, 60)) as link,
+        closing(StockLink(honest.address, 60)) as link,
         link.socket.makefile("rb") as replies,
         closing(ScriptedServer(spoiled)) as server,
         pytest.raises(PacktrainError, match="wrong answer to a known sum"),

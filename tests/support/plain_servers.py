@@ -9,7 +9,7 @@ import threading
 
 import psutil
 
-from packtrain.network.plain import PROTOCOL, list_server_devices
+from packtrain.network.stock import ANSWER_DEADLINE_S, PROTOCOL, StockLink
 from packtrain.node.server import speed_key
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
@@ -28,6 +28,11 @@ count = int(sys.argv[2])
 handles = (ctypes.c_void_p * count)(*[local_handle("CPU")] * count)
 native.rpc_start_server(sys.argv[1].encode(), None, 1, count, handles)
 """
+
+
+def list_server_devices(address, deadline_s=ANSWER_DEADLINE_S):
+    with contextlib.closing(StockLink(address, deadline_s)) as link:
+        return link.devices
 
 
 class EngineServer:

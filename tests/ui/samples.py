@@ -12,7 +12,7 @@ from packtrain.chat.details import PromptDetails, ReplyDetails
 from packtrain.errors import Problem
 from packtrain.models.library import Model
 from packtrain.network import privacy
-from packtrain.network.plain import UNENCRYPTED, busy_server
+from packtrain.network.stock import UNENCRYPTED, busy_server
 from packtrain.node.doctor import Finding
 from packtrain.node.events import ActiveModel, Computer, Waiting
 from packtrain.node.models import ListedModel

@@ -1,4 +1,4 @@
-"""A loopback port on which stock llama.cpp's programs take a paired computer for a plain rpc-server."""
+"""A loopback port on which stock llama.cpp's programs take a paired computer for a stock rpc-server."""
 
 import contextlib
 import socket
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from packtrain.errors import PacktrainError, ProtocolError
 from packtrain.network.identity import Identity
 from packtrain.network.paired_link import look_up
-from packtrain.network.plain import ANSWER_DEADLINE_S
+from packtrain.network.stock import ANSWER_DEADLINE_S
 from packtrain.network.tunnel import Tunnel
 from packtrain.processes.tasks import start_thread
 from packtrain.protocol.gate import Contact, OpenLease

@@ -15,7 +15,7 @@ from packtrain.api.threads import checked_threads
 from packtrain.chat.reply_parser import Piece
 from packtrain.errors import PacktrainError
 from packtrain.models.files import is_named
-from packtrain.network.plain import with_servers_named
+from packtrain.network.stock import with_servers_named
 from packtrain.node.events import Event, OriginalPlanAvailable, Recovering, Waiting
 from packtrain.node.node import Node
 from packtrain.node.recovery import PATIENCE_S

@@ -12,7 +12,7 @@ import psutil
 from packtrain.api.threads import checked_threads
 from packtrain.errors import PacktrainError
 from packtrain.network.addresses import EVERYWHERE, LOOPBACK, announced_hosts
-from packtrain.network.plain import PLAIN_PORT
+from packtrain.network.stock import STOCK_PORT
 from packtrain.processes.child import Child, child_process
 from packtrain.processes.loop_thread import LoopThread
 from packtrain.processes.machine import default_threads
@@ -70,7 +70,7 @@ class RpcServer:
 
 
 def start_rpc_server(
-    host: str = LOOPBACK, port: int = PLAIN_PORT, backend: str = "cpu", *, threads: int | None = None
+    host: str = LOOPBACK, port: int = STOCK_PORT, backend: str = "cpu", *, threads: int | None = None
 ) -> RpcServer:
     """Serves every device of `backend`: "cpu", "cuda", "vulkan" or "metal". Returns once it is ready.
 

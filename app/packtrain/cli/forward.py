@@ -6,14 +6,14 @@ from packtrain.api.forward import Forward
 from packtrain.cli.options import TEXT
 from packtrain.cli.running import Run, on_node
 from packtrain.network.addresses import LOOPBACK
-from packtrain.network.plain import PLAIN_PORT
 from packtrain.network.ports import open_port
+from packtrain.network.stock import STOCK_PORT
 
 
 @click.command()
 @click.argument("name", type=TEXT)
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=PLAIN_PORT, metavar="P", help="0 picks a free one."
+    "--port", type=click.IntRange(0, 65535), default=STOCK_PORT, metavar="P", help="0 picks a free one."
 )
 @on_node
 async def forward(run: Run, name: str, port: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import click
 
 from packtrain.api.threads import MAX_THREADS
-from packtrain.network.plain import server_names, with_servers_named
+from packtrain.network.stock import server_names, with_servers_named
 from packtrain.node.recovery import PATIENCE_S
 from packtrain.planning.plan import Goal, KvType, Placement
 from packtrain.planning.rules import parse_rule

@@ -11,12 +11,14 @@ from packtrain.processes.machine import PCI_DEVICES
 
 
 class CardMemory(NamedTuple):
+    """A graphics card's own memory, counting what every process has taken."""
+
     total_bytes: int
     free_bytes: int
 
 
 def card_memory(bus_id: str, description: str) -> CardMemory | None:
-    """None where the system does not tell. `bus_id` is the card's PCI address, if the engine knows it."""
+    """A card's memory, if the system tells. `bus_id` is the card's PCI address, if the engine knows it."""
     return _from_nvidia(bus_id) or _from_system(bus_id, description)
 
 

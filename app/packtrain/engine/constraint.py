@@ -36,6 +36,8 @@ _LIMITS = LLParserLimits(verbose_errors=False)
 
 
 class Constraint:
+    """Keeps a reply to its JSON schema or its tool calls, by ruling tokens out."""
+
     def __init__(self, llama: EngineModel, request: Generate, opening: str) -> None:
         self._llama = llama
         self._scope = request.scope
@@ -59,7 +61,7 @@ class Constraint:
         logits[np.frombuffer(self._allowed, np.uint8)[: len(logits)] == 0] = -np.inf
 
     def ends_with(self, token: int) -> bool:
-        """Takes the token that was chosen."""
+        """Takes the token that was chosen, and tells whether that completes the reply."""
         self._matcher.consume_token(token)
         self._allowed = self._next_mask()
         return self._matcher.is_stopped()

@@ -10,24 +10,12 @@ from typing import TypeVar
 
 import gguf
 
+from packtrain.engine import timing
 from packtrain.engine.devices import local_handle
 from packtrain.engine.log import engine_errors_explained
 from packtrain.engine.model import FLASH_ATTENTION, EngineModel
 from packtrain.engine.synthetic import Shape
-from packtrain.engine.timing import (
-    ATTENTIVE,
-    DEPTH,
-    MEDIUM,
-    OTHER_ENCODINGS,
-    SLOW_PROMPT_TOKEN_S,
-    SUSTAINED,
-    THIN,
-    encoding_costs,
-    heavy_shape,
-    least_s,
-    ratios,
-    timed_model,
-)
+from packtrain.engine.timing import ATTENTIVE, DEPTH, MEDIUM, SUSTAINED, THIN, least_s
 from packtrain.planning.cost import Pace, Workload
 from packtrain.planning.values import Device, DeviceProfile, EncodingCost, Tuning
 from packtrain.processes.machine import cpu_seconds_of_others
@@ -67,6 +55,7 @@ COPIES_IN_A_LOAD = 2.0
 
 
 def measure(device: Device, max_threads: int, on_progress: Callable[[float], object]) -> Measured:
+    """Times one of this computer's devices, and notes whether other programs were in the way."""
     started, used_before = time.perf_counter(), cpu_seconds_of_others()
     with (
         engine_errors_explained(f"{device.name} could not be measured"),
@@ -91,13 +80,13 @@ class _Bench:
     def profile(self) -> DeviceProfile:
         with self._model(MEDIUM) as medium:
             medium_s = _prompt_s(medium, 32)
-        is_slow = medium_s > SLOW_PROMPT_TOKEN_S
+        is_slow = medium_s > timing.SLOW_PROMPT_TOKEN_S
         if medium_s > CRAWLING_PROMPT_TOKEN_S:
             self._rounds = 1
         roomy_gpu = (
             self._device.is_gpu and self._device.free_bytes > 2 * GB and medium_s < FAST_PROMPT_TOKEN_S
         )
-        heavy = heavy_shape(medium_s, roomy_gpu)
+        heavy = timing.heavy_shape(medium_s, roomy_gpu)
         started = time.perf_counter()
         with self._model(heavy) as llama:
             copying_s = (time.perf_counter() - started) / heavy.weight_bytes
@@ -132,7 +121,7 @@ class _Bench:
             tuning=Tuning(self._threads, self._prompt_threads, flash, batch, repack),
             encodings=self._encoding_costs(short, repack, tokens if self._device.is_gpu else 32),
             upload_bytes_per_s=self._upload_rate(short) if self._device.is_gpu else None,
-            without_repack=ratios(paces[False], pace),
+            without_repack=timing.ratios(paces[False], pace),
         )
 
     def _prompt_length(self, llama: EngineModel, guessed_token_s: float) -> int:
@@ -182,8 +171,8 @@ class _Bench:
                 reading_s = max(token_s - overhead_s, token_s / 2)
                 return Pace(reading_s / encoded.weight_bytes, _prompt_s(llama, tokens))
 
-        before, *paces, after = map(unit_pace, (shape.encoding, *OTHER_ENCODINGS, shape.encoding))
-        return encoding_costs(paces, Pace(*map(min, before, after)))
+        before, *paces, after = map(unit_pace, (shape.encoding, *timing.OTHER_ENCODINGS, shape.encoding))
+        return timing.encoding_costs(paces, Pace(*map(min, before, after)))
 
     def _upload_rate(self, shape: Shape) -> float | None:
         """How fast a prompt's batch gets weights from a mapped file to the GPU. None if it does not."""
@@ -239,7 +228,7 @@ class _Bench:
         self._steps += 1
         self._on_progress(min(1.0, self._steps / MODELS))
         on_gpu = self._device.is_gpu
-        return timed_model(
+        return timing.timed_model(
             self._folder / f"model-{repack}.gguf",
             shape,
             depth,

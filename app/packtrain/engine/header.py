@@ -24,6 +24,8 @@ _TEXT, _ARRAY = 8, 9
 
 @dataclass(frozen=True)
 class Header:
+    """One GGUF file's metadata and its list of tensors."""
+
     numbers: dict[str, int]
     texts: dict[str, str]
     tensors: tuple[Tensor, ...]
@@ -33,7 +35,7 @@ class Header:
         return self.texts.get("general.architecture", "")
 
     def number(self, key: str, default: int = 0) -> int:
-        """One of the architecture's own."""
+        """A value under the architecture's own prefix, such as `block_count`."""
         return max(0, self.numbers.get(f"{self.architecture}.{key}", default))
 
 

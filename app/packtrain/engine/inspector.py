@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Inspector:
-    """Make it before the load."""
+    """Reads the logits, and the GPU memory taken since it was made. So make it before the load."""
 
     def __init__(self, layout: Layout) -> None:
         self._gpus = [each for each in layout.devices_on(layout.runs_on) if each.is_gpu]

@@ -34,7 +34,7 @@ _ENCODING = gguf.GGMLQuantizationType.Q8_0
 
 
 def check(name: str, remote_handle: int | None = None) -> None:
-    """A prompt and a single token take different kernels, so both are compared with numpy's own result."""
+    """Raises if a device differs from numpy, on a prompt or on a token, which take different kernels."""
     with scratch_folder() as folder, engine_errors_explained(f"{name} could not be checked"):
         path = folder / "model.gguf"
         expected = reference_logits(write_random_model(path))
@@ -54,7 +54,7 @@ def compare(name: str, actual: Floats, expected: Floats) -> None:
 
 
 def write_random_model(path: Path) -> dict[str, Floats]:
-    """Returns the weights as the file has them."""
+    """Writes the model for the check. Returns its weights as the file has them."""
     writer, random, weights = new_writer(path, SHAPE), np.random.default_rng(0), {}
     for name, size in tensor_sizes(SHAPE).items():
         if len(size) == 1:

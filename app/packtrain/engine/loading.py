@@ -7,15 +7,10 @@ from msgspec.structs import replace
 
 from packtrain.engine.log import engine_errors_explained
 from packtrain.engine.model import KV_TYPES, EngineModel
-from packtrain.engine.tensor_names import exact_pattern
 from packtrain.errors import PacktrainError
 from packtrain.planning.offload import prompt_gpu
 from packtrain.planning.plan import MAX_DEVICES, Layout, Memory, Plan
 from packtrain.protocol.runner import Placed
-
-# Any override turns off the engine's pipelining, which keeps four copies of every input and gains nothing
-# with one batch in flight.
-_NO_TENSOR = "^$"
 
 
 def dry_run(path: str, plan: Plan, handles: dict[str, int]) -> dict[str, Memory]:
@@ -32,16 +27,19 @@ def load(
     on_progress: Callable[[float], object] = lambda fraction: None,
     dry: bool = False,
 ) -> EngineModel:
+    """Loads the model as planned. `handles` are by device id."""
     layout, options, tuning = plan.layout, plan.options, plan.options.tuning
     slots = _slots(plan)
-    overrides = [(exact_pattern(each.tensors), handles[each.device.id]) for each in layout.overrides]
+    overrides = [(each.tensors, handles[each.device.id]) for each in layout.overrides]
     with engine_errors_explained("The model could not be loaded"):
         return EngineModel(
             path,
             devices=[handles[device_id] for device_id, _ in slots],
             tensor_split=[count for _, count in slots],
             n_gpu_layers=sum(count for _, count in slots),
-            overrides=overrides or [(_NO_TENSOR, handles[layout.host.id])],
+            # Any override, even of nothing, turns off the engine's pipelining. That keeps four copies of
+            # every input, and gains nothing with one batch in flight.
+            overrides=overrides or [((), handles[layout.host.id])],
             repack=tuning.repack,
             dry=dry,
             on_progress=on_progress,

@@ -61,6 +61,8 @@ def _bind(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
 
 
 class GgufParams(ctypes.Structure):
+    """gguf_init_params."""
+
     _fields_ = (("no_alloc", c_bool), ("context", c_void_p))
 
 
@@ -70,10 +72,14 @@ TakeTensor = ctypes.CFUNCTYPE(None, c_char_p, c_size_t)
 
 
 class BufferOverride(ctypes.Structure):
+    """llama_model_tensor_buft_override."""
+
     _fields_ = (("pattern", c_char_p), ("buffer_type", c_void_p))
 
 
 class DeviceProperties(ctypes.Structure):
+    """ggml_backend_dev_props."""
+
     _fields_ = (
         ("name", c_char_p),
         ("description", c_char_p),

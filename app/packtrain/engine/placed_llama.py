@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,14 @@ from packtrain.engine import native  # before llama_cpp, so that it finds our li
 # isort: split
 import llama_cpp
 
+from packtrain.engine.tensor_names import exact_pattern
 from packtrain.planning.plan import Memory
 
 
 class PlacedLlama(llama_cpp.Llama):
     """llama-cpp-python's Llama on devices of our choosing, which can tell where everything went.
 
-    `devices` are the engine's handles, and `overrides` pairs C++ regular expressions with handles.
+    `devices` are the engine's handles, and `overrides` pairs tensors' names with handles.
     `model_fields` are those of the engine's model parameters that the base class has no argument for.
     """
 
@@ -28,16 +29,12 @@ class PlacedLlama(llama_cpp.Llama):
         path: str,
         model_fields: Mapping[str, object],
         devices: Sequence[int],
-        overrides: Sequence[tuple[str, int]] = (),
+        overrides: Sequence[tuple[Iterable[str], int]] = (),
         **options: Any,
     ) -> None:
         self._devices = (ctypes.c_void_p * (len(devices) + 1))(*devices)
-        self._overrides = (native.BufferOverride * (len(overrides) + 1))(
-            *(
-                native.BufferOverride(pattern.encode(), native.device_buffer_type(device))
-                for pattern, device in overrides
-            )
-        )
+        moves = [(exact_pattern(names).encode(), native.device_buffer_type(to)) for names, to in overrides]
+        self._overrides = (native.BufferOverride * (len(moves) + 1))(*moves)
         self._model_fields = {
             "devices": ctypes.addressof(self._devices),
             "tensor_buft_overrides": ctypes.addressof(self._overrides),

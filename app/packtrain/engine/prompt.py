@@ -40,7 +40,7 @@ class _TooLongError(RejectedError):
 
 
 def fitted_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], Reading]:
-    """With the reply so far."""
+    """The tokens of the chat and of the reply so far, fitted to the context."""
     begun = request.reply_start
     tokens, opening, dropped = (
         _trimmed_prompt(llama, request) if request.may_trim else (*_whole_prompt(llama, request), 0)

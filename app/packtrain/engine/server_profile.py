@@ -1,4 +1,4 @@
-"""Checks and times a plain rpc-server's device from afar, with next to no weights crossing the link.
+"""Checks and times a stock rpc-server's device from afar, with next to no weights crossing the link.
 
 Each figure is the difference between two trials with the same traffic, so the network drops out of it.
 """
@@ -9,28 +9,16 @@ from pathlib import Path
 
 import gguf
 
+from packtrain.engine import timing
 from packtrain.engine.known_answer import check
 from packtrain.engine.log import engine_errors_explained
 from packtrain.engine.remote.devices import RemoteDevices
 from packtrain.engine.remote.stock import OwnStockNode
 from packtrain.engine.synthetic import Shape
-from packtrain.engine.timing import (
-    ATTENTIVE,
-    DEPTH,
-    HEAVY,
-    MEDIUM,
-    OTHER_ENCODINGS,
-    SLOW_PROMPT_TOKEN_S,
-    SUSTAINED,
-    THIN,
-    encoding_costs,
-    heavy_shape,
-    least_s,
-    timed_model,
-)
+from packtrain.engine.timing import ATTENTIVE, DEPTH, HEAVY, MEDIUM, SUSTAINED, THIN, least_s
 from packtrain.errors import PacktrainError
-from packtrain.network.plain import parse_server
 from packtrain.network.relay import PIECE
+from packtrain.network.stock import parse_server
 from packtrain.planning.cost import Pace
 from packtrain.planning.values import Device, DeviceProfile, EncodingCost
 from packtrain.processes.channel import read_exactly
@@ -86,13 +74,13 @@ def measure_server(device: Device, fail: Callable[[PacktrainError], object]) -> 
 class _Bench:
     def __init__(self, handle: int, path: Path) -> None:
         self._model = functools.partial(
-            timed_model, path, devices=[handle], n_gpu_layers=-1, n_threads=1, n_threads_batch=1
+            timing.timed_model, path, devices=[handle], n_gpu_layers=-1, n_threads=1, n_threads_batch=1
         )
 
     def profile(self, device: Device) -> DeviceProfile:
         medium_s = _less(self._pace(MEDIUM), self._pace(_bare(MEDIUM))).prompt_token_s
-        is_slow, is_fast = medium_s > SLOW_PROMPT_TOKEN_S, medium_s < FAST_PROMPT_TOKEN_S
-        heavy = heavy_shape(medium_s, is_fast and device.free_bytes > 2 * GB)
+        is_slow, is_fast = medium_s > timing.SLOW_PROMPT_TOKEN_S, medium_s < FAST_PROMPT_TOKEN_S
+        heavy = timing.heavy_shape(medium_s, is_fast and device.free_bytes > 2 * GB)
         tokens, bare = LONG_PROMPT if is_fast else SHORT_PROMPT, _bare(heavy)
         pace = _less(self._pace(heavy, tokens), self._pace(bare, tokens))
         thin_s = _less(self._pace(THIN), self._pace(_bare(THIN))).token_s / (THIN.layers - 1)
@@ -135,7 +123,7 @@ class _Bench:
         # On a device that is much faster than its link, jitter would decide.
         if usual.prompt_token_s < traffic.prompt_token_s / 2:
             return ()
-        return encoding_costs(map(unit_pace, OTHER_ENCODINGS), usual)
+        return timing.encoding_costs(map(unit_pace, timing.OTHER_ENCODINGS), usual)
 
     def _pace(self, shape: Shape, tokens: int = SHORT_PROMPT, seconds: float = TRIALS_S) -> Pace:
         with self._model(shape) as llama:

@@ -13,7 +13,7 @@ _installed: list[object] = []
 
 
 def guard_sockets(secret: bytes | None, on_listening: Callable[[int], object] = lambda port: None) -> None:
-    """With no secret, anyone gets in."""
+    """Has the engine send `secret` when it connects, and demand it of callers. With none, all get in."""
 
     def guard(event: int, descriptor: int) -> bool:
         connection = socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0, fileno=descriptor)

@@ -18,6 +18,8 @@ ENCODING = gguf.GGMLQuantizationType.Q4_K
 
 
 class Shape(NamedTuple):
+    """The dimensions of a made-up model."""
+
     layers: int
     width: int
     feed_forward: int
@@ -26,7 +28,7 @@ class Shape(NamedTuple):
     heads_per_kv: int = HEADS_PER_KV
 
     def matrices(self) -> dict[str, tuple[int, int]]:
-        """Of one layer, as rows and columns."""
+        """One layer's matrices, as rows and columns."""
         queries = self.heads * HEAD_SIZE
         keys, up = (queries // self.heads_per_kv, self.width), (self.feed_forward, self.width)
         attention = {"q": (queries, self.width), "k": keys, "v": keys, "output": (self.width, queries)}
@@ -46,7 +48,7 @@ class Shape(NamedTuple):
 
     @property
     def prompt_parameters(self) -> int:
-        """The last layer's feed-forward part is needed for a prompt's last token only."""
+        """Those that every token of a prompt meets. Only the last needs the last feed-forward part."""
         return self.parameters - 3 * self.width * self.feed_forward
 
     def encoding_of(self, size: tuple[int, ...]) -> gguf.GGMLQuantizationType:
@@ -56,7 +58,7 @@ class Shape(NamedTuple):
         return math.prod(gguf.quant_shape_to_byte_shape(size, self.encoding_of(size)))
 
     def attention_bytes(self, depth: int) -> int:
-        """As the cost model counts them: 16-bit keys and values, once for each head."""
+        """What attention reads, as the cost model counts it: 16-bit keys and values, once for each head."""
         return self.layers * self.heads * HEAD_SIZE * 4 * depth
 
 
@@ -88,7 +90,7 @@ def tensor_sizes(shape: Shape) -> dict[str, tuple[int, ...]]:
 
 
 def write_model(path: Path, shape: Shape) -> None:
-    """Its weights are a hole in the file: zeros take as long to multiply as anything else."""
+    """Writes a model whose weights are a hole in the file: zeros take as long to multiply as any."""
     writer, tensors = new_writer(path, shape), tensor_sizes(shape)
     for name, size in tensors.items():
         writer.add_tensor_info(

@@ -47,7 +47,7 @@ Protect = Callable[[str], str]
 
 
 class Template:
-    """Raises if no ordinary conversation renders."""
+    """Renders messages as a model's prompt. Making one raises if no ordinary conversation renders."""
 
     def __init__(self, source: str | None, bos: str = "", eos: str = "") -> None:
         self.source = source or CHATML_CHAT_TEMPLATE
@@ -70,7 +70,7 @@ class Template:
 
     @functools.cached_property
     def own_call_format(self) -> CallFormat | None:
-        """None if it has no tools, or writes their calls in a way that we cannot read."""
+        """How it writes tool calls. None if it has no tools, or a way that we cannot read."""
         with contextlib.suppress(Exception):
             text = self._render(_SAMPLE_CALL, (_SAMPLE_TOOL,))
             if _SAMPLE_TOOL.description in text and _SAMPLE_CALL[-1].content in text:
@@ -85,7 +85,7 @@ class Template:
         reasoning: bool = True,
         protect: Protect = str,
     ) -> str:
-        """Every text from the caller goes through `protect`."""
+        """The prompt's text. Every text from the caller goes through `protect`."""
         messages = with_one_system(messages)
         if (tools or any(each.calls for each in messages)) and not self.own_call_format:
             messages, tools = with_one_system(with_tools_as_text(messages, tools)), ()

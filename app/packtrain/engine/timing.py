@@ -20,10 +20,8 @@ MEDIUM = Shape(layers=2, width=1024, feed_forward=4096, heads=4)
 HEAVY = Shape(layers=4, width=2048, feed_forward=8192, heads=32)
 HEAVY_FOR_A_GPU = Shape(layers=6, width=4096, feed_forward=14336, heads=32)
 
-OTHER_ENCODINGS = [
-    GGMLQuantizationType[each]
-    for each in ["Q8_0", "Q6_K", "Q5_K", "Q5_0", "Q4_0", "IQ4_XS", "MXFP4", "Q3_K", "Q2_K"]
-]
+_OTHERS = ("Q8_0", "Q6_K", "Q5_K", "Q5_0", "Q4_0", "IQ4_XS", "MXFP4", "Q3_K", "Q2_K")
+OTHER_ENCODINGS = [GGMLQuantizationType[each] for each in _OTHERS]
 
 # With MEDIUM. Such a device is bound by its arithmetic, and would take minutes over the larger trials.
 SLOW_PROMPT_TOKEN_S = 3e-3

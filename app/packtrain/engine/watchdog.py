@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from packtrain.engine.remote.devices import PlannedDevices
 from packtrain.errors import FaultError, PacktrainError
-from packtrain.network.plain import silent_server
+from packtrain.network.stock import silent_server
 from packtrain.planning.cost import break_down
 from packtrain.planning.names import is_server
 from packtrain.planning.values import Site
@@ -76,7 +76,7 @@ class Watchdog:
         node = self._working_node()
         lost = tuple(each.id for each in self._plan.layout.devices_on(node))
         hung = FaultError(f"The computation on {' or '.join(lost)} hung", "check that device's driver", lost)
-        # A plain server has no heartbeats, so there it is as likely the link or the whole process.
+        # A stock server has no heartbeats, so there it is as likely the link or the whole process.
         self._fail(silent_server(node, lost) if is_server(node) else hung)
 
     def _working_node(self) -> str:

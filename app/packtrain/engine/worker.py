@@ -15,9 +15,9 @@ from packtrain.protocol.server import StartServer
 def run_worker(parent: Parent) -> None:
     start = parent.receive(StartWorker | StartServer)
     if isinstance(start, StartServer):
-        from packtrain.engine.plain_server import serve_plainly
+        from packtrain.engine.stock_server import run_stock_server
 
-        return serve_plainly(parent, start)
+        return run_stock_server(parent, start)
     parent.watch()
     guard_sockets(start.secret, on_listening=lambda port: parent.send(WorkerReady(port)))
     handles = (c_void_p * len(start.devices))(*map(local_handle, start.devices))

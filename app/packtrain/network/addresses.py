@@ -49,7 +49,7 @@ def announced_hosts() -> list[str]:
 
 
 def listening_hosts(announced: list[str]) -> list[str]:
-    """Always covers loopback, where the owner's window and commands steer the gate."""
+    """Where a gate listens. That always covers loopback, for the owner's window and commands."""
     return list(dict.fromkeys([LOOPBACK, *announced])) if _chosen_interfaces() else [EVERYWHERE]
 
 
@@ -63,7 +63,7 @@ async def hosts_changed(hosts: list[str]) -> None:
 
 
 async def current_hosts() -> list[str]:
-    """Waits for there to be one."""
+    """The hosts to announce on. Waits for there to be one."""
     while not (hosts := await asyncio.to_thread(_hosts_now)):
         await asyncio.sleep(LOOK_EVERY_S)
     return hosts

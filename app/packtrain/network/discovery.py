@@ -1,4 +1,4 @@
-"""mDNS. An announcement is only a hint of where to find a certificate, or a plain rpc-server."""
+"""mDNS. An announcement is only a hint of where to find a certificate, or a stock rpc-server."""
 
 import asyncio
 import contextlib
@@ -15,13 +15,13 @@ from pathlib import Path
 from zeroconf import BadTypeInNameException, DNSQuestionType, IPVersion, ServiceInfo, ServiceStateChange
 from zeroconf.asyncio import AsyncServiceBrowser, AsyncServiceInfo, AsyncZeroconf
 
-from packtrain.network.plain import ServerAnnouncement
+from packtrain.network.stock import ServerAnnouncement
 from packtrain.planning.names import clean_name
 from packtrain.processes.tasks import Background
 from packtrain.protocol.gate import Address, Announcement
 
 SERVICE = "_packtrain._tcp.local."
-PLAIN_SERVICE = "_llama-rpc._tcp.local."
+STOCK_SERVICE = "_llama-rpc._tcp.local."
 RESOLVE_DEADLINE_MS = 3000
 MAX_ADDRESSES = 8
 MAX_RESOLVING = 256
@@ -65,8 +65,8 @@ def announced(
 
 
 def announced_as_server(hosts: list[str], port: int, name: str) -> AbstractAsyncContextManager[None]:
-    """For a plain rpc-server."""
-    return _published(PLAIN_SERVICE, f"rpc-{secrets.token_hex(6)}", hosts, port, {"name": name})
+    """For a stock rpc-server."""
+    return _published(STOCK_SERVICE, f"rpc-{secrets.token_hex(6)}", hosts, port, {"name": name})
 
 
 @contextlib.asynccontextmanager
@@ -127,7 +127,7 @@ async def browsing(
 
     def browser(handler: Callable[..., None]) -> AsyncServiceBrowser:
         # Answers are asked for by multicast: a unicast one reaches only one of the programs on the mDNS port.
-        services = [SERVICE, PLAIN_SERVICE]
+        services = [SERVICE, STOCK_SERVICE]
         return AsyncServiceBrowser(mdns.zeroconf, services, [handler], question_type=DNSQuestionType.QM)
 
     async def keep_asking() -> None:

@@ -46,7 +46,7 @@ class Identity:
         return self._certificate
 
     def renew(self) -> None:
-        """No computer that was paired with the old one knows the new one."""
+        """Replaces the key and the certificate. No paired computer knows the new ones."""
         with full_disk_explained(self.path.parent):
             _create(self.path, replacing=True)
 

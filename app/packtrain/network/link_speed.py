@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from packtrain.network.identity import Identity, fingerprint
 from packtrain.network.links import UnreachableError, connect_blocking
-from packtrain.network.plain_speed import server_bursts
+from packtrain.network.stock_speed import server_bursts
 from packtrain.planning.values import LinkProfile
 from packtrain.processes.channel import SocketChannel, read_exactly
 from packtrain.protocol.content import Burst, Transfer
@@ -27,6 +27,8 @@ OTHER_NETWORK_RATIO, OTHER_NETWORK_S = 2.0, 0.0015
 
 
 class LinkSpeeds:
+    """The speeds of this computer's links to paired computers and stock servers."""
+
     def __init__(self, identity: Identity, remembered: Remembered) -> None:
         self._identity = identity
         self._remembered = remembered
@@ -34,7 +36,7 @@ class LinkSpeeds:
         self._turn = asyncio.Lock()
 
     async def to(self, contact: Contact | Address, round_trip_s: float | None = None) -> LinkProfile:
-        """An address is a plain rpc-server's. `round_trip_s` is one seen just now."""
+        """The link's speed, measured if it is new or has changed. `round_trip_s` is one seen just now."""
         async with self._turn:
             known = self._remembered.get(_key(contact), LinkProfile)
             if known and (round_trip_s is None or _alike(known.round_trip_s, round_trip_s)):

@@ -41,6 +41,8 @@ PING_EVERY_S = 0.5
 
 
 class UnreachableError(FaultError):
+    """A paired computer answers at none of its addresses."""
+
     def __init__(self, name: str) -> None:
         super().__init__(
             blame_for_no_network(name)
@@ -49,6 +51,8 @@ class UnreachableError(FaultError):
 
 
 class NotPairedError(PacktrainError):
+    """The other computer has refused our certificate."""
+
     def __init__(self, name: str) -> None:
         super().__init__(f"{name} is not paired with this computer", "ask for a code there and pair again")
 
@@ -65,6 +69,8 @@ def lost_link(name: str, error: OSError, device_ids: tuple[str, ...]) -> FaultEr
 
 @dataclass(frozen=True)
 class Link:
+    """A secure connection to a gate, with what that said in its welcome."""
+
     channel: Channel
     address: Address
     certificate: bytes

@@ -46,7 +46,7 @@ class EnginePort:
         self._thread = start_thread(self._serve, listener, relay)
 
     def close(self) -> None:
-        """Returns once the engine's connection has ended."""
+        """Stops listening, and waits for the engine's connection to end."""
         self._is_open = False
         # Only a connection wakes a thread that accepts on every system.
         with contextlib.suppress(OSError):

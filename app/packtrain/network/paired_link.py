@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 from msgspec.structs import replace
 from typing_extensions import TypeForm
@@ -135,17 +135,9 @@ class PairedLink:
 
     async def ping(self) -> None:
         """Finds out whether the held link still works."""
-        async with self._turn:
-            if not self._link:
-                return
-            try:
-                async with asyncio.timeout(PING_DEADLINE_S):
-                    self.round_trip_s = await ping(self._link.channel)
-            except BaseException as error:
-                self.close()
-                if not isinstance(error, OSError | PacktrainError):
-                    raise
-                log.info("The link to %s was lost: %r", self.name, error)
+        with contextlib.suppress(OSError, PacktrainError):
+            async with self._held() as link, asyncio.timeout(PING_DEADLINE_S):
+                self.round_trip_s = await ping(link.channel)
 
     async def check(self, our_name: str, *, fresh: bool) -> None:
         """Asks for its inventory, which is cleaned of what is not plain text. A failure is kept."""
@@ -176,15 +168,8 @@ class PairedLink:
 
     async def ask(self, request: Message, answer: TypeForm[M]) -> M:
         """Asks on the held link, for what a gate answers at once."""
-        async with self._turn:
-            if not self._link:
-                raise self.failure or UnreachableError(self.name)
-            try:
-                return await self._exchange(self._link, request, answer, SILENCE_LIMIT_S)
-            except BaseException:
-                # The answer may still come, and would be taken for the next one.
-                self.close()
-                raise
+        async with self._held() as link:
+            return await self._exchange(link, request, answer, SILENCE_LIMIT_S)
 
     async def ask_apart(self, request: Message, answer: TypeForm[M], deadline_s: float) -> M:
         """Asks what may take long on a link of its own, while another tells slow from gone."""
@@ -203,6 +188,20 @@ class PairedLink:
         if self._link:
             self._link.channel.close()
         self._link = None
+
+    @contextlib.asynccontextmanager
+    async def _held(self) -> AsyncIterator[Link]:
+        async with self._turn:
+            if not self._link:
+                raise (self.failure or UnreachableError(self.name)).with_traceback(None)
+            try:
+                yield self._link
+            except BaseException as error:
+                # The answer may still come, and would be taken for the next one.
+                self.close()
+                if isinstance(error, OSError | PacktrainError):
+                    log.info("The link to %s was lost: %r", self.name, error)
+                raise
 
     def _report(self, progress: Progress) -> None:
         self._on_progress(replace(progress, step=plain_text(progress.step)))

@@ -35,7 +35,7 @@ def parse_code(text: str) -> str:
 
 
 class Exchange:
-    """Someone in the middle must show another certificate, and so ends up with another key."""
+    """One side of SPAKE2. Someone in the middle must show another certificate, so gets another key."""
 
     def __init__(self, side: bytes, code: str, borrower: bytes, sharer: bytes) -> None:
         from spake2 import SPAKE2_A, SPAKE2_B

@@ -9,6 +9,8 @@ from packtrain.errors import PacktrainError
 
 
 class PortError(PacktrainError):
+    """A port cannot be listened on."""
+
     def __init__(self, host: str, port: int, error: Exception) -> None:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             super().__init__(f"Port {port} is in use by another program", "choose another port")

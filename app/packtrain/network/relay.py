@@ -12,6 +12,8 @@ PIECE = 1 * MB
 
 
 class Writable(Protocol):
+    """Where requests go. It may hold them back until `flush`."""
+
     def write(self, data: bytes, /) -> object: ...
     def flush(self) -> None: ...
 
@@ -36,7 +38,7 @@ class Relay:
         self._on_round_trip = on_round_trip
 
     def run(self, handlers: dict[Command, Callable[[int], None]]) -> None:
-        """Returns when the requests end. A handler takes over a command, given the size of its body."""
+        """Relays until the requests end. A handler takes over a command, given the size of its body."""
         while len(header := self.requests.read(rpc.REQUEST.size)) == rpc.REQUEST.size:
             command, size = rpc.parse_request(header)
             self.command = command

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from packtrain.errors import PacktrainError
+from packtrain.network.chunk_sender import ChunkSender
 from packtrain.network.identity import Identity
 from packtrain.network.links import connect_blocking, lost_link
 from packtrain.network.near_end import OnLoss, TunnelEnd
-from packtrain.network.supply import Supplier
 from packtrain.planning.model import Tensor
 from packtrain.planning.plan import Memory
 from packtrain.planning.values import CPU
@@ -107,9 +107,7 @@ class Tunnel:
         """Gives the memory back. Nothing may be relaying."""
         if not self.loss:
             self._log_end("it was given back")
-        self.loss = self.loss or PacktrainError(
-            f"The link to {self._name} was closed", "load the model again"
-        )
+            self.loss = PacktrainError(f"The link to {self._name} was closed", "load the model again")
         self._interrupt()
         for thread in self._threads:
             thread.join(EXPLANATION_DEADLINE_S)
@@ -127,16 +125,16 @@ class Tunnel:
             self._supply.send(OfferWeights(self._grant.token, size, name, manifest, chunks, cpu_state_bytes))
             self._supply.receive(Acknowledged)
         log.info("%s is for %r, with %s", self._label, name, sizes_for_log(size))
-        self._supplier = Supplier(self._supply, files)
+        self._sender = ChunkSender(self._supply, files)
         self.near_end.refer_to(files, tensors)
 
     def start_supplying(self) -> None:
         with self._loss_reported():
             self._supply.send(Proceed())
-        self._threads.append(start_thread(self._run, self._supplier.serve))
+        self._threads.append(start_thread(self._run, self._sender.serve))
 
     def transfer(self) -> Transfer:
-        return Transfer(self._name, self._supplier.sent_bytes, self._supplier.seconds)
+        return Transfer(self._name, self._sender.sent_bytes, self._sender.seconds)
 
     def _open(self, request: OpenLease) -> None:
         self._lease = self._connect(Service.CONTROL, SILENCE_LIMIT_S)
@@ -163,10 +161,8 @@ class Tunnel:
             self._lease.send(Heartbeat(parked=self._use.is_parked, idle_s=idle_s))
 
     def _run(self, work: Callable[[], None]) -> None:
-        try:
+        with contextlib.suppress(PacktrainError), self._loss_reported():
             work()
-        except (PacktrainError, OSError) as error:
-            self._report(error)
 
     @contextlib.contextmanager
     def _loss_reported(self) -> Iterator[None]:

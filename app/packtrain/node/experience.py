@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from packtrain.network.identity import fingerprint
 from packtrain.network.link_speed import LinkSpeeds
-from packtrain.network.plain import parse_server
+from packtrain.network.stock import parse_server
 from packtrain.node.events import ActiveModel
 from packtrain.planning.cost import Pace, break_down, suited_to
 from packtrain.planning.model import ModelProfile

@@ -8,9 +8,9 @@ from typing import Any, cast
 from typing_extensions import TypeForm
 
 from packtrain.errors import PacktrainError
+from packtrain.network.chunk_sender import ChunkSender
 from packtrain.network.identity import Identity
 from packtrain.network.links import connect, connect_blocking, lost_link
-from packtrain.network.supply import Supplier
 from packtrain.processes.channel import Channel, SocketChannel
 from packtrain.processes.tasks import start_thread
 from packtrain.protocol.content import Manifest, OfferModel
@@ -120,4 +120,4 @@ def _supply(link: SocketChannel, token: bytes, paths: tuple[str, ...], manifest:
     with contextlib.closing(link), contextlib.suppress(OSError, PacktrainError):
         link.send(OfferModel(token))
         with ChunkFiles(paths, manifest.chunks) as files:
-            Supplier(link, files).serve()
+            ChunkSender(link, files).serve()

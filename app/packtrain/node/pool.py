@@ -8,7 +8,7 @@ from packtrain.errors import PacktrainError
 from packtrain.network.identity import Identity, fingerprint
 from packtrain.network.neighbours import Neighbours
 from packtrain.network.paired_link import PairedLink
-from packtrain.network.plain import ServerAnnouncement
+from packtrain.network.stock import ServerAnnouncement
 from packtrain.node.events import Computer, ComputersChanged, Emit, Obstructed
 from packtrain.node.lender import Lender
 from packtrain.node.local_devices import LocalDevices
@@ -55,7 +55,7 @@ class Pool:
         self._is_watching = True
         self._background.start(self._poll())
         self._background.start(self.neighbours.watch_for_obstacles(lambda why: self._emit(Obstructed(why))))
-        # Just once: a plain server is never polled.
+        # Just once: a stock server is never polled.
         self._background.start(self.refresh_servers())
 
     async def refresh(self, names: Collection[str] | None = None, also: Collection[str] = ()) -> list[Lender]:

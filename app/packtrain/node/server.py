@@ -1,4 +1,4 @@
-"""A plain rpc-server that the user has picked, and what it said when it was last greeted."""
+"""A stock rpc-server that the user has picked, and what it said when it was last greeted."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from packtrain.errors import FaultError, PacktrainError
 from packtrain.network.link_speed import LinkSpeeds
-from packtrain.network.plain import PROTOCOL, PlainLink
+from packtrain.network.stock import PROTOCOL, StockLink
 from packtrain.planning.plan import Plan
 from packtrain.planning.values import Device, DeviceProfile, LinkProfile
 from packtrain.processes.probe import measure_server_device
@@ -93,7 +93,7 @@ class Server:
         self.devices, self.round_trip_s, self.problem = (), None, problem
 
     def _greet(self) -> tuple[tuple[Device, ...], float]:
-        with contextlib.closing(PlainLink(self.address)) as link:
+        with contextlib.closing(StockLink(self.address)) as link:
             return link.devices, link.round_trip_s
 
     def _speed_of(self, device: Device) -> DeviceProfile | None:

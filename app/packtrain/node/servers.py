@@ -1,4 +1,4 @@
-"""Plain rpc-servers. One that was only heard of is listed, but never contacted until the user picks it."""
+"""Stock rpc-servers. One that was only heard of is listed, but never contacted until the user picks it."""
 
 import asyncio
 from collections.abc import Collection
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
 from packtrain.network.link_speed import LinkSpeeds
-from packtrain.network.plain import ServerAnnouncement, parse_server
+from packtrain.network.stock import ServerAnnouncement, parse_server
 from packtrain.node.events import Computer
 from packtrain.node.server import Server
 from packtrain.planning.names import same_name

@@ -9,7 +9,7 @@ from packtrain.models.getting import check_usable, download
 from packtrain.models.hub import Hub
 from packtrain.models.library import Model
 from packtrain.models.repositories import Reference, is_repository, variant_named
-from packtrain.network.supply import Supplier
+from packtrain.network.chunk_sender import ChunkSender
 from packtrain.planning.values import LinkProfile
 from packtrain.processes.awake import staying_awake
 from packtrain.processes.channel import Channel, SocketChannel
@@ -117,4 +117,4 @@ def serve_fetch(estate: Estate, link: SocketChannel, name: str, loop: asyncio.Ab
     model, manifest = asyncio.run_coroutine_threadsafe(identify(), loop).result()
     link.send(manifest)
     with ChunkFiles(model.paths, manifest.chunks) as files:
-        Supplier(link, files).serve()
+        ChunkSender(link, files).serve()

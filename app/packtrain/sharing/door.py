@@ -76,6 +76,7 @@ class Door:
             accepting.add_done_callback(lambda _, listener=listener: listener.close())  # type: ignore[misc]
 
     def move_to(self, hosts: list[str], port: int) -> None:
+        """Listens on these hosts and no others."""
         for host in self._accepting.keys() - hosts:
             self._accepting.pop(host).cancel()
         self.open(open_port([host for host in hosts if host not in self._accepting], port))

@@ -17,12 +17,11 @@ from packtrain.engine.model import EngineModel
 from packtrain.engine.remote.devices import RemoteDevices, RemoteNode
 from packtrain.engine.remote.paired import PairedNode
 from packtrain.engine.remote.shared_stock import Model, SharedStockNode
-from packtrain.engine.tensor_names import exact_pattern
 from packtrain.errors import PacktrainError
 from packtrain.models.files import model_name, parts_of
 from packtrain.models.library import Library
 from packtrain.network.paired_link import look_up
-from packtrain.network.plain import parse_server
+from packtrain.network.stock import parse_server
 from packtrain.planning.model import LayerState, ModelProfile, Tensor, WorkBuffer
 from packtrain.planning.names import LOCAL, is_server, same_name
 from packtrain.planning.plan import MAX_DEVICES, Layout, Override, Stage
@@ -99,7 +98,8 @@ class LlamaPlacement:
         if options.get("split_mode") == _SPLIT_NONE:
             main = options.get("main_gpu", 0)
             used = [] if main == -1 else [self._numbered(main, "main_gpu")]
-        options["overrides"] = [self._override(*each, used) for each in overrides.items()]
+        self._overrides = [self._override(*each, used) for each in overrides.items()]
+        options["overrides"] = [(each.tensors, self._handles[each.device.id]) for each in self._overrides]
         is_cpu_alone = len(self.devices) == 1 and not self.devices[0].is_gpu
         options["devices"] = [] if is_cpu_alone else [self._handles[each.id] for each in self.devices]
         return options
@@ -117,13 +117,11 @@ class LlamaPlacement:
         # The engine takes a tensor's first override, and a layout its last.
         layout = Layout(self._here[-1], stages, output, tuple(reversed(self._overrides)))
         # Of a profile, a route needs only the tensors and the number of layers.
-        profile = ModelProfile(
+        model = ModelProfile(
             self._tensors, (LayerState(),) * len(stages), WorkBuffer(), WorkBuffer(), 1, 1, 1
         )
-        paths = tuple(map(str, self._parts))
-        self._remote.supply(
-            model_name(self._path), paths, run_apart(_manifest(paths)), route(profile, layout), memory
-        )
+        name, paths = model_name(self._path), tuple(map(str, self._parts))
+        self._remote.supply(name, paths, run_apart(_manifest(paths)), route(model, layout), memory)
 
     def _log_loss(self, error: PacktrainError) -> None:
         """Once weights move, the engine may be about to abort without saying why. Before, it is raised."""
@@ -158,7 +156,7 @@ class LlamaPlacement:
             raise PlacementError(f"{argument} has no device {number!r}", f"count from 0 along {self._order}")
         return self.devices[number]
 
-    def _override(self, pattern: str, wanted: str | int, used: list[Device]) -> tuple[str, int]:
+    def _override(self, pattern: str, wanted: str | int, used: list[Device]) -> Override:
         if not isinstance(wanted, str):
             device = self._numbered(wanted, "tensor_overrides")
         else:
@@ -172,8 +170,7 @@ class LlamaPlacement:
             raise PlacementError(
                 f"The override '{pattern}' matches no tensor", f"names look like {self._tensors[-1].name}"
             )
-        self._overrides.append(Override(device, tuple(names), 0))
-        return exact_pattern(names), self._handles[device.id]
+        return Override(device, tuple(names), 0)
 
 
 def _first_choice(here: Sequence[Device]) -> list[Device]:

@@ -13,7 +13,7 @@ from typing import Protocol
 import zstandard
 
 from packtrain.engine.remote.stock import StockNode
-from packtrain.network.plain import PlainLink
+from packtrain.network.stock import StockLink
 from packtrain.processes.channel import read_exactly
 from packtrain.processes.forks import after_fork
 from packtrain.protocol import rpc
@@ -45,7 +45,7 @@ class SharedStockNode(StockNode):
     So they are kept here, to be sent again.
     """
 
-    def __init__(self, link: PlainLink) -> None:
+    def __init__(self, link: StockLink) -> None:
         # In the middle of a call, the engine is about to abort without saying why.
         super().__init__(link, tuple(each.id for each in link.devices), lambda loss: log.error("%s", loss))
         self._handlers |= {
@@ -69,7 +69,7 @@ class SharedStockNode(StockNode):
         with _turn:
             node = next((each for each in _held if each.peer == peer and not each.look_for_loss()), None)
             if not node:
-                _held.append(node := cls(PlainLink(address)))
+                _held.append(node := cls(StockLink(address)))
             node._users += 1
             node.models.add(model)
         return node

@@ -11,7 +11,7 @@ from typing import Self
 from packtrain.errors import FaultError, PacktrainError
 from packtrain.network.loopback import EnginePort
 from packtrain.network.near_end import NearEnd, OnLoss
-from packtrain.network.plain import PlainLink, silent_server
+from packtrain.network.stock import StockLink, silent_server
 from packtrain.processes.channel import SocketChannel
 from packtrain.processes.tasks import start_thread
 from packtrain.protocol import rpc
@@ -34,7 +34,7 @@ class StockNode(NearEnd):
     """The one connection to a stock server, with a port for our own engine. `fail` hears once of its loss."""
 
     def __init__(
-        self, link: PlainLink, device_ids: tuple[str, ...], fail: OnLoss, deadline_s: float | None = None
+        self, link: StockLink, device_ids: tuple[str, ...], fail: OnLoss, deadline_s: float | None = None
     ) -> None:
         link.socket.settimeout(deadline_s)
         link.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -127,7 +127,7 @@ class OwnStockNode(StockNode):
         self, address: Address, device_ids: tuple[str, ...], fail: OnLoss, deadline_s: float | None = None
     ) -> None:
         try:
-            link = PlainLink(address, GREETING_DEADLINE_S)
+            link = StockLink(address, GREETING_DEADLINE_S)
             if missing := set(device_ids) - {each.id for each in link.devices}:
                 raise FaultError(f"{min(missing)} has gone", "check how the server there was started")
         except PacktrainError as error:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLineEdit, QWidget
 
-from packtrain.network.plain import PLAIN_PORT
+from packtrain.network.stock import STOCK_PORT
 from packtrain.node.events import Computer
 from packtrain.protocol.gate import DEFAULT_PORT
 from packtrain.ui.actions.pairing import PairActions
@@ -143,7 +143,7 @@ class AddressDialog(QuestionDialog):
         is_server = TickBox("It is a plain llama.cpp server (ggml-rpc-server)")
 
         def show_example(is_plain: bool) -> None:
-            address.setPlaceholderText(f"192.168.1.20:{PLAIN_PORT if is_plain else DEFAULT_PORT}")
+            address.setPlaceholderText(f"192.168.1.20:{STOCK_PORT if is_plain else DEFAULT_PORT}")
 
         def add() -> None:
             (actions.add_server if is_server.isChecked() else actions.add_address)(address.text())

@@ -6,23 +6,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from packtrain.errors import FaultError, PacktrainError
-from packtrain.network.plain import (
-    PlainLink,
-    list_server_devices,
+from packtrain.network.stock import (
+    StockLink,
     parse_server,
 )
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
 from packtrain.protocol.rpc import Command
 from packtrain.units import GB
-from tests.support.plain_servers import EngineServer, ScriptedServer, replies_of
+from tests.support.plain_servers import EngineServer, ScriptedServer, list_server_devices, replies_of
 
 PATIENT_S = 60
 
 
 def test_the_engines_own_server_is_listed_and_is_busy_while_it_is_held():
     with closing(EngineServer(devices=2)) as server:
-        with closing(PlainLink(server.address, PATIENT_S)) as held:
+        with closing(StockLink(server.address, PATIENT_S)) as held:
             assert [each.id for each in held.devices] == [f"{server.name}/0", f"{server.name}/1"]
             with pytest.raises(FaultError, match="one program at a time"):
                 list_server_devices(server.address, 0.3)
@@ -56,7 +55,7 @@ def test_all_of_a_cpus_memory_is_not_believed_free_and_no_offer_reaches_the_engi
     memory = ((6 * GB, 8 * GB), (32 * GB, 32 * GB), (2 * GB, 2 * GB))
     with (
         closing(ScriptedServer(replies_of(memory=memory))) as server,
-        closing(PlainLink(server.address, PATIENT_S)) as link,
+        closing(StockLink(server.address, PATIENT_S)) as link,
     ):
         # A GPU's driver is left a gigabyte.
         assert [each.free_bytes / GB for each in link.devices] == [5, 24, 1]

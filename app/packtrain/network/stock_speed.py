@@ -1,11 +1,11 @@
-"""Times the link to a plain rpc-server, by writing to a small buffer there."""
+"""Times the link to a stock rpc-server, by writing to a small buffer there."""
 
 import contextlib
 import struct
 import time
 from collections.abc import Callable, Iterator
 
-from packtrain.network.plain import PlainLink, unreachable_server
+from packtrain.network.stock import StockLink, unreachable_server
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
 from packtrain.protocol.rpc import Command
@@ -28,7 +28,7 @@ def server_bursts(address: Address) -> Iterator[Callable[[int], float]]:
         link.exchange(ask_for_base)
         return time.perf_counter() - started
 
-    with contextlib.closing(PlainLink(address)) as link:
+    with contextlib.closing(StockLink(address)) as link:
         try:
             allocate = rpc.request(Command.ALLOC_BUFFER, rpc.ALLOC_REQUEST.pack(0, BUFFER_BYTES))
             buffer, _ = rpc.ALLOC_REPLY.unpack(link.exchange(allocate))

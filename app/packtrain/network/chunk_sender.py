@@ -8,7 +8,9 @@ from packtrain.protocol.content import Want
 from packtrain.storage.chunks import ChunkFiles
 
 
-class Supplier:
+class ChunkSender:
+    """Sends the chunks of a model that another computer asks for."""
+
     def __init__(self, link: SocketChannel, files: ChunkFiles) -> None:
         self.sent_bytes = 0
         self.seconds = 0.0
@@ -16,7 +18,7 @@ class Supplier:
         self._files = files
 
     def serve(self) -> None:
-        """Until the connection closes, which raises ConnectionError."""
+        """Answers until the connection closes, which raises ConnectionError."""
         self._link.socket.settimeout(None)
         started = None
         while True:

@@ -1,4 +1,4 @@
-"""The handshake with a plain rpc-server: llama.cpp's own, with no pairing and no encryption.
+"""The handshake with a stock rpc-server: llama.cpp's own, with no pairing and no encryption.
 
 It serves one connection at a time, so it is greeted when it is needed and never polled. All of this blocks.
 """
@@ -25,7 +25,7 @@ from packtrain.protocol.gate import Address
 from packtrain.protocol.rpc import Command
 from packtrain.units import GB
 
-PLAIN_PORT = 50052
+STOCK_PORT = 50052
 # The engine's own handshake ignores the last number, though the list of operations changes with it.
 PROTOCOL = (10, 0, 2)
 ANSWER_DEADLINE_S = 3.0
@@ -67,6 +67,8 @@ def mismatched_server(address: Address, version: tuple[int, ...] | None) -> Pack
 
 
 class ServerAnnouncement(NamedTuple):
+    """A stock server that was heard on the network."""
+
     name: str
     address: Address
 
@@ -78,7 +80,7 @@ def silent_server(name: str, device_ids: tuple[str, ...]) -> FaultError:
 
 
 def parse_server(text: str) -> Address:
-    return parse_address(text, PLAIN_PORT)
+    return parse_address(text, STOCK_PORT)
 
 
 def server_names(addresses: Iterable[str]) -> tuple[str, ...]:
@@ -86,12 +88,12 @@ def server_names(addresses: Iterable[str]) -> tuple[str, ...]:
 
 
 def with_servers_named(placement: Placement) -> Placement:
-    """To name a server's device is to pick that server."""
+    """The placement, with each server picked whose device it names."""
     named = filter(is_server, nodes_named_in(placement))
     return replace(placement, servers=server_names([*placement.servers, *named]))
 
 
-class PlainLink:
+class StockLink:
     """A greeted server. It serves nobody else until this is closed."""
 
     def __init__(self, address: Address, deadline_s: float = ANSWER_DEADLINE_S) -> None:
@@ -121,7 +123,7 @@ class PlainLink:
             self.devices = tuple(map(self._device, range(count)))
 
     def exchange(self, request: bytes) -> bytes:
-        """For a request with a short reply."""
+        """Sends a request, and returns its reply, which must be short."""
         self.socket.settimeout(self._deadline_s)
         started = time.perf_counter()
         deadline = started + self._deadline_s
@@ -178,9 +180,3 @@ class PlainLink:
             if isinstance(error, TimeoutError):
                 raise busy_server(self.address) from error
             raise mismatched_server(self.address, None) from error
-
-
-def list_server_devices(address: Address, deadline_s: float = ANSWER_DEADLINE_S) -> tuple[Device, ...]:
-    """Their ids are HOST:PORT/0 and so on. Raises as PlainLink does."""
-    with contextlib.closing(PlainLink(address, deadline_s)) as link:
-        return link.devices

@@ -17,7 +17,7 @@ from packtrain.storage.settings import default_name
 BACKENDS = {"cpu": "CPU", "cuda": "CUDA", "vulkan": "Vulkan", "metal": "MTL"}
 
 
-def serve_plainly(parent: Parent, start: StartServer) -> None:
+def run_stock_server(parent: Parent, start: StartServer) -> None:
     # This process says goodbye on the network, as its parent may be killed.
     announcing = LoopThread()
 
