@@ -1,7 +1,9 @@
 """`packtrain.Llama` in the test's own process, on real servers."""
 
 import contextlib
+import logging
 import pickle
+import re
 import socket
 
 import gguf
@@ -17,6 +19,8 @@ from packtrain.errors import FaultError
 from packtrain.network.stock import StockLink, parse_server
 from packtrain.processes.tasks import start_thread
 from packtrain.protocol import rpc
+from packtrain.storage.database import Database
+from packtrain.storage.peers import Peers
 from tests.support.computers import children_in_role
 from tests.support.random_models import Sizes, write_random_model
 from tests.support.waiting import wait_until
@@ -241,8 +245,9 @@ def test_a_server_lost_between_calls_is_an_exception_and_its_port_can_be_used_ag
 
 
 def test_a_paired_computer_is_sent_weights_once_and_its_owner_stays_in_charge(
-    llama, servers, computer, home, model
+    llama, servers, computer, home, model, caplog
 ):
+    caplog.set_level(logging.INFO, "packtrain")
     laptop = computer(home.root.name)
     desk = computer("desk").lend_to(laptop, "--memory", "64M")
     expected = story(llama())
@@ -271,6 +276,18 @@ def test_a_paired_computer_is_sent_weights_once_and_its_owner_stays_in_charge(
         with pytest.raises(PacktrainError, match="desk is paused"):
             use()
 
+    # Both logs tell each lease's story under the same label.
+    given_back, taken_back = re.findall(r"Lease (\w+) on desk opened", caplog.text)[:2]
+    wait_until(
+        lambda: re.search(
+            rf"{taken_back} for \S+ ended.* 0\.0 MB received: desk is paused", desk.home.log.read_text()
+        )
+    )
+    assert re.search(rf"{given_back} for \S+ is for 'mule'", desk.home.log.read_text())
+    assert re.search(rf"{given_back} for \S+ ended.*: the borrower closed", desk.home.log.read_text())
+    assert re.search(rf"{given_back} on desk ended.*: it was given back", caplog.text)
+    assert re.search(rf"{taken_back} on desk ended.*: desk is paused", caplog.text)
+
 
 def test_a_paired_computer_that_has_moved_is_found_by_its_announcement(llama, computer, home):
     desk = computer("desk").lend_to(computer(home.root.name))
@@ -284,3 +301,5 @@ def test_a_paired_computer_that_has_moved_is_found_by_its_announcement(llama, co
             return llama(rpc_servers=["desk"])
 
     assert story(wait_until(load)) == story(llama())
+    with contextlib.closing(Database(home.database)) as database:
+        assert Peers(database).all()[0].addresses[0].port == int(desk.home.sharing_port.read_text())

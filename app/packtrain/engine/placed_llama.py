@@ -33,7 +33,10 @@ class PlacedLlama(llama_cpp.Llama):
         **options: Any,
     ) -> None:
         self._devices = (ctypes.c_void_p * (len(devices) + 1))(*devices)
-        moves = [(exact_pattern(names).encode(), native.device_buffer_type(to)) for names, to in overrides]
+        moves = [
+            native.BufferOverride(exact_pattern(names).encode(), native.device_buffer_type(device))
+            for names, device in overrides
+        ]
         self._overrides = (native.BufferOverride * (len(moves) + 1))(*moves)
         self._model_fields = {
             "devices": ctypes.addressof(self._devices),

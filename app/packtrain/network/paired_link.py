@@ -136,8 +136,9 @@ class PairedLink:
     async def ping(self) -> None:
         """Finds out whether the held link still works."""
         with contextlib.suppress(OSError, PacktrainError):
-            async with self._held() as link, asyncio.timeout(PING_DEADLINE_S):
-                self.round_trip_s = await ping(link.channel)
+            if self._link:
+                async with self._held() as link, asyncio.timeout(PING_DEADLINE_S):
+                    self.round_trip_s = await ping(link.channel)
 
     async def check(self, our_name: str, *, fresh: bool) -> None:
         """Asks for its inventory, which is cleaned of what is not plain text. A failure is kept."""
@@ -193,7 +194,7 @@ class PairedLink:
     async def _held(self) -> AsyncIterator[Link]:
         async with self._turn:
             if not self._link:
-                raise (self.failure or UnreachableError(self.name)).with_traceback(None)
+                raise self.failure or UnreachableError(self.name)
             try:
                 yield self._link
             except BaseException as error:

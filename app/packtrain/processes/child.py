@@ -118,7 +118,7 @@ class Child:
     async def _keep_log(self, errors: asyncio.StreamReader) -> None:
         while output := await errors.read(65536):
             for line in filter(None, map(str.strip, output.decode(errors="replace").splitlines())):
-                log.info("%s %d: %s", self._role, self._process.pid, line)
+                log.info("%s %d: %s", self._role, self._process.pid, line.removeprefix("INFO "))
                 if not line.startswith("INFO "):  # which would not explain its death
                     self._last_lines.append(line.removeprefix("WARNING ")[:200])
 
