@@ -3,7 +3,7 @@
 import statistics
 from collections import defaultdict
 
-from packtrain.node.benchmark import QUESTION
+from packtrain.node.replies.benchmark import QUESTION
 from tests.benchmarks import models
 from tests.benchmarks.household import Household
 from tests.benchmarks.report import write_table

@@ -4,7 +4,7 @@ import contextlib
 import statistics
 from functools import partial
 
-from packtrain.node.benchmark import QUESTION
+from packtrain.node.replies.benchmark import QUESTION
 from tests.benchmarks import models
 from tests.benchmarks.household import CORES, Household
 from tests.benchmarks.report import medians_in_turn, write_table

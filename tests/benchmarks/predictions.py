@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from typing import NamedTuple
 
-from packtrain.node.benchmark import QUESTION
+from packtrain.node.replies.benchmark import QUESTION
 from tests.benchmarks import models
 from tests.benchmarks.household import Household
 from tests.benchmarks.report import medians_in_turn, run_sections, write_table

@@ -6,7 +6,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from packtrain.node.benchmark import FILLER, QUESTION, filler
+from packtrain.node.replies.benchmark import FILLER, QUESTION, filler
 from packtrain.units import MB
 from tests.benchmarks import models
 from tests.benchmarks.household import Household

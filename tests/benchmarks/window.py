@@ -118,17 +118,17 @@ def timed(user, action, condition):
 def longest_stall(user, text):
     """A scripted runner continues the reply. Saving, events and drawing are real."""
 
-    async def generate(request, take, stop, on_note):
+    async def generate(*_):
         started = time.perf_counter()
         for number, piece in enumerate(pieces(text, STREAMED)):
             await asyncio.sleep(started + number / RATE - time.perf_counter())
-            take(Token(1, piece))
-        return Done("stopped", STREAMED, 0, 0, 0.0, RATE)
+            yield Token(1, piece)
+        yield Done("stopped", STREAMED, 0, 0, 0.0, RATE)
 
     async def stream(node):
         with (
-            mock.patch.object(node.loader, "wish", mock.Mock(**{"model.header.name": "scripted"})),
-            mock.patch.object(node.replies, "write", generate),
+            mock.patch.object(type(node.manager), "can_reply", True),
+            mock.patch.object(node.manager, "generate", generate),
         ):
             return await node.chat.resume(Sampling())
 

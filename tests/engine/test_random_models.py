@@ -1,6 +1,5 @@
 """Every kind of model answers the same wherever its tensors are, and whatever its context held before."""
 
-import asyncio
 import contextlib
 
 import gguf
@@ -78,10 +77,7 @@ async def test_later_edited_and_retried_turns_answer_as_a_fresh_context_does(nod
 
     async def reply(*texts):
         messages = tuple(ChatMessage(("user", "assistant")[n % 2], text) for n, text in enumerate(texts))
-        received = []
-        done = await node.loader.held.runner.generate(
-            Generate(messages, greedy(12)), received.append, asyncio.Event()
-        )
+        *received, done = await node.manager.current.generate_once(Generate(messages, greedy(12)))
         return "".join(each.text for each in received if isinstance(each, Token)).strip(), done.reused_tokens
 
     opening = "a b c d " * 80

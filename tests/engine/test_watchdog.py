@@ -13,8 +13,8 @@ from tests.support.waiting import wait_until
 @pytest.fixture
 async def watched(node, tmp_path):
     path = write_random_model(tmp_path / "long.gguf", context=131072)
-    outlook, plan = await node.loader.plan(str(path), Placement(context_length=131072))
-    load = Load(outlook.model.paths, outlook.model.header, plan, ())
+    snapshot, plan, _ = await node.manager.plan(str(path), Placement(context_length=131072))
+    load = Load(snapshot.model.paths, snapshot.model.header, plan, ())
     return load, PlannedDevices(load, fail=None)
 
 

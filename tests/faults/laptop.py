@@ -9,6 +9,8 @@ import msgspec
 
 from packtrain.errors import PacktrainError
 from packtrain.node import events
+from packtrain.node.loading.manager import PlannedLoad
+from packtrain.node.loading.model_state import Ready, Waiting
 from packtrain.node.node import Node
 from packtrain.planning.plan import Placement
 from packtrain.storage.home import Home
@@ -26,7 +28,7 @@ def show(event):
     match event:
         case events.LoadProgress(progress):
             tell("loading", step=progress.step, fraction=progress.fraction)
-        case events.ModelChanged(model) if model:
+        case events.ModelChanged(Ready(model)):
             tell("loaded", devices=[each.id for each in model.plan.layout.holders])
         case events.PromptProgress():
             tell("prompt")
@@ -34,7 +36,7 @@ def show(event):
             tell("text", text=text)
         case events.Recovering(problem, lost):
             tell("recovering", message=problem, lost=lost)
-        case events.Waiting(reason):
+        case Waiting(reason):
             tell("waiting", message=str(reason))
         case events.ComputersChanged(computers):
             tell("computers", computers=msgspec.to_builtins(computers))
@@ -42,17 +44,17 @@ def show(event):
 
 async def chat(node, model, placement, prompt, tokens):
     placement = msgspec.convert(placement, Placement)
-    outlook, plan = await node.loader.plan(model, placement)
+    snapshot, plan, _ = await node.manager.plan(model, placement)
     tell("plan", runs_on=plan.layout.runs_on, lenders=plan.layout.lenders)
-    await node.loader.load(outlook, plan, placement)
+    await node.manager.load(PlannedLoad(snapshot, plan, placement))
     await node.chat.start_new()
     done = await node.chat.send(prompt, greedy(tokens))
     return {"reply": last_reply(node).reply, "prompt_tokens": done.prompt_tokens}
 
 
 async def eject(node):
-    await node.loader.eject()
-    await node.loader.eject_from()
+    await node.manager.eject()
+    await node.manager.eject_from()
     return {"away": [each.contact.name for each in node.pool.lenders() if not each.is_connected]}
 
 

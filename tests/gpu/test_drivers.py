@@ -77,14 +77,14 @@ async def test_a_reply_goes_on_when_a_driver_that_once_worked_has_broken(own_car
     gpu.set(fault_CUDA="crash")
     await node.chat.send("What is the capital of France?", greedy(12))
     assert "Paris" in last_reply(node).reply
-    assert [each.device.id for each in node.loader.model.plan.layout.stages] == ["local/Vulkan0"]
+    assert [each.device.id for each in node.manager.active.plan.layout.stages] == ["local/Vulkan0"]
 
 
 async def test_a_gpu_that_is_full_is_not_blamed_and_is_measured_later(own_card, node, starter):
     gpu = own_card(other_programs_bytes=2 * GB - 200 * MB, fault_CUDA="crash")
     node.local.speeds.suspect(["CUDA0"])
-    outlook, _ = await node.loader.plan(str(starter), Placement(threads=1))
-    assert not outlook.local_problems
+    snapshot, _, _ = await node.manager.plan(str(starter), Placement(threads=1))
+    assert not snapshot.local_problems
     gpu.set(other_programs_bytes=0)
     assert (await names_and_advice(node))[0] == ["CPU"]
 

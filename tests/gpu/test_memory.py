@@ -36,8 +36,8 @@ async def test_a_model_that_makes_way_gives_back_what_was_free_before_it(own_car
     own_card(**SMALL, has_nvml=has_nvml)
     await load(node, starter, "local/CUDA0=1", context_length=2048)
     await node.chat.send("Hello", greedy(1))
-    outlook, _ = await node.loader.plan(str(starter), Placement())
-    assert outlook.devices[0].free_bytes == FREE
+    snapshot, _, _ = await node.manager.plan(str(starter), Placement())
+    assert snapshot.devices[0].free_bytes == FREE
 
 
 @seen_or_not
@@ -69,7 +69,7 @@ async def test_a_model_of_the_owners_is_protected_from_sharing_that_starts_later
     await node.sharing.start(ShareOptions("desk", port=0, is_announced=False))
     offered = node.sharing.state.devices[0].free_bytes
     assert FREE - placed.memory.total - 40 * MB < offered <= FREE - placed.memory.total
-    await node.loader.eject()
+    await node.manager.eject()
     await eventually(lambda: node.sharing.state.devices[0].free_bytes == offered + placed.memory.total)
 
 

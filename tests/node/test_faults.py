@@ -6,8 +6,9 @@ import signal
 import pytest
 
 from packtrain.errors import PacktrainError
-from packtrain.node import fault_count, recovery
-from packtrain.node.events import LoadProgress, ModelChanged, OriginalPlanAvailable, Recovering, Text, Waiting
+from packtrain.node.events import LoadProgress, ModelChanged, OriginalPlanAvailable, Recovering, Text
+from packtrain.node.loading import fault_count, recovery
+from packtrain.node.loading.model_state import Lost, Ready, Waiting
 from packtrain.units import MB
 from tests.faults.counting_model import counted, write_counting_model
 from tests.faults.rig import signal_all
@@ -42,7 +43,7 @@ def kill_gate(computer):
 
 
 def devices(node):
-    return [each.id for each in node.loader.model.plan.layout.holders]
+    return [each.id for each in node.manager.active.plan.layout.holders]
 
 
 def once(node, is_due, action):
@@ -98,21 +99,22 @@ async def test_the_user_can_end_the_wait(node, desk, model, ending):
     if ending == "stop":
         await node.chat.stop()
         assert (await replying).ending == "stopped"
+        assert isinstance(events_of(node, ModelChanged)[-1].state, Lost)
     else:
-        await node.loader.eject()
+        await node.manager.eject()
         with pytest.raises(PacktrainError, match="unloaded"):
             await replying
-    assert last_reply(node).tokens == counted(len(events_of(node, Text))) and not node.loader.model
+    assert last_reply(node).tokens == counted(len(events_of(node, Text))) and not node.manager.active
 
 
 async def test_ejecting_during_a_reload_leaves_nothing_loaded(node, model):
     await load(node, model)
     replying = reply_with(node, children_in_role("runner")[0].kill)
     await eventually(lambda: events_of(node, Recovering) and children_in_role("runner"))
-    await node.loader.eject()
+    await node.manager.eject()
     with pytest.raises(PacktrainError, match="unloaded"):
         await replying
-    assert not node.loader.model and not children_in_role("runner")
+    assert not node.manager.active and not children_in_role("runner")
 
 
 def test_a_single_prompt_waits_only_so_long(computer, model):
@@ -133,12 +135,12 @@ async def test_a_long_transfer_needs_the_users_word(node, desk, computer, model,
     replying = reply_with(node, lambda: kill_gate(desk))
     [question] = await eventually(lambda: events_of(node, Waiting))
     assert "would mean sending" in str(question.reason) and question.proposal.cost.transfer_bytes
-    assert node.recovery.is_asking and not attic.sharing.children("worker")
+    assert node.manager.is_asking and not attic.sharing.children("worker")
 
-    await node.recovery.agree_to_transfer()
+    await node.manager.agree_to_transfer()
     await replying
     assert last_reply(node).tokens == counted(TOKENS)
-    assert devices(node) == ["attic/CPU"] and node.loader.model.plan.layout.runs_on == "local"
+    assert devices(node) == ["attic/CPU"] and node.manager.active.plan.layout.runs_on == "local"
 
 
 async def test_the_first_plan_is_offered_again_and_can_be_restored_in_mid_reply(
@@ -154,7 +156,7 @@ async def test_the_first_plan_is_offered_again_and_can_be_restored_in_mid_reply(
     assert offer.plan.layout.lenders == ("study",)
     await node.chat.start_new()
     replying = asyncio.create_task(node.chat.send("Count.", greedy(MANY_TOKENS)))
-    await node.recovery.restore()
+    await node.manager.restore()
     shown = len(events_of(node, Text))
     await eventually(lambda: len(events_of(node, Text)) > shown or replying.done())
     await node.chat.stop()
@@ -163,13 +165,23 @@ async def test_the_first_plan_is_offered_again_and_can_be_restored_in_mid_reply(
     assert last_reply(node).tokens == counted(done.tokens) and len(events_of(node, Recovering)) == 1
 
 
+async def test_a_program_is_switched_back_unasked(node, desk, model, monkeypatch):
+    monkeypatch.setattr(recovery, "RETURN_LOOK_EVERY_S", 0.2)
+    node.manager.policy.switches_back = True
+    once(node, is_starting, lambda: kill_gate(desk))
+    await load(node, model, SPLIT)
+    assert devices(node) == ["local/CPU"]
+    await asyncio.to_thread(desk.share)
+    await eventually(lambda: node.manager.active and "desk/CPU" in devices(node))
+
+
 def crash_at_every_token(node, role):
     victims = children_in_role(role)
 
     def crash(event):
         if isinstance(event, Text):
             signal_all(victims, signal.SIGSEGV)
-        elif isinstance(event, ModelChanged):
+        elif isinstance(event, ModelChanged) and isinstance(event.state, Ready):
             victims[:] = children_in_role(role)
 
     node.on_event = crash
@@ -200,7 +212,7 @@ async def test_a_device_that_fails_twice_is_left_out(node, desk, model, monkeypa
 
 async def test_a_fault_in_the_first_load_is_recovered_from(node, desk, model):
     once(node, is_starting, lambda: kill_gate(desk))
-    assert await load(node, model, SPLIT) == node.loader.model
+    assert await load(node, model, SPLIT) == node.manager.active
     assert devices(node) == ["local/CPU"] and events_of(node, Recovering)[0].lost == ("desk/CPU",)
     await node.chat.send("Count.", greedy(5))
     assert last_reply(node).tokens == counted(5)
@@ -210,7 +222,7 @@ async def test_a_refusal_of_the_first_load_is_not_a_fault(node, desk, model):
     once(node, is_starting, lambda: desk.run("share", "--memory", "1M"))
     with pytest.raises(PacktrainError, match="short of memory"):
         await load(node, model, SPLIT)
-    assert not events_of(node, Recovering) and not node.loader.wish
+    assert not events_of(node, Recovering) and not node.manager.current
 
 
 @pytest.mark.parametrize(
@@ -224,9 +236,9 @@ async def test_a_refusal_of_the_first_load_is_not_a_fault(node, desk, model):
 async def test_losing_a_lender_between_replies_is_noticed(node, desk, model, fault, message):
     await load(node, model, SPLIT)
     fault(desk)
-    await eventually(lambda: not node.loader.model)
-    change = events_of(node, ModelChanged)[-1]
-    assert message in change.problem and change.will_return
+    await eventually(lambda: not node.manager.active)
+    change = events_of(node, ModelChanged)[-1].state
+    assert isinstance(change, Lost) and message in change.problem
     await node.chat.send("Count.", greedy(5))
     assert last_reply(node).tokens == counted(5)
 
@@ -236,5 +248,5 @@ async def test_a_cancelled_load_leaves_nothing_behind(node, desk, model):
     once(node, is_loading, loading.cancel)
     with pytest.raises(asyncio.CancelledError):
         await loading
-    assert not node.loader.model and not children_in_role("runner")
+    assert not node.manager.active and not children_in_role("runner")
     await eventually(lambda: not children_in_role("worker"))

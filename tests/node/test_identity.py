@@ -8,6 +8,7 @@ import pytest
 import packtrain
 from packtrain.errors import PacktrainError
 from packtrain.node.events import Text
+from packtrain.node.loading.manager import PlannedLoad
 from packtrain.planning.plan import Placement
 from tests.support.computers import children_in_role
 from tests.support.nodes import borrow, crash_after, greedy, last_reply, load
@@ -121,9 +122,9 @@ async def test_continuing_knows_a_model_by_its_content_and_not_its_name(node, co
 async def test_a_file_that_changes_between_the_plan_and_the_load_is_planned_afresh(node, twins, tmp_path):
     first, _ = twins
     placement = Placement(threads=1)
-    outlook, plan = await node.loader.plan(str(first), placement)
+    snapshot, plan, _ = await node.manager.plan(str(first), placement)
     write_random_model(tmp_path / "deeper.gguf", layers=6).replace(first)
-    assert (await node.loader.load(outlook, plan, placement)).header.profile.layers == 6
+    assert (await node.manager.load(PlannedLoad(snapshot, plan, placement))).header.profile.layers == 6
 
 
 async def test_moving_or_deleting_a_loaded_file_changes_nothing(node, twins):

@@ -5,9 +5,10 @@ import asyncio
 import pytest
 
 from packtrain.errors import FaultError
-from packtrain.node import recovery
-from packtrain.node.events import PromptProgress, Recovering, Waiting
-from packtrain.node.fault_count import FaultCount
+from packtrain.node.events import PromptProgress, Recovering
+from packtrain.node.loading import recovery
+from packtrain.node.loading.fault_count import FaultCount
+from packtrain.node.loading.model_state import Waiting
 from packtrain.planning.plan import Placement
 from packtrain.planning.values import DeviceProfile, EncodingCost
 from packtrain.protocol.framing import Progress
@@ -41,7 +42,7 @@ def test_stalls_add_up_only_with_nothing_between_them():
 
 async def test_a_transfer_that_the_user_asked_for_resumes_unasked(node, computer, tmp_path, monkeypatch):
     monkeypatch.setattr(recovery, "ASK_ABOVE_S", 0)
-    node.recovery.patience_s = 30
+    node.manager.policy.patience_s = 30
     await borrow(node, computer("desk"))
 
     def crash_once(event):
@@ -58,7 +59,7 @@ async def test_a_transfer_that_the_user_asked_for_resumes_unasked(node, computer
 
 
 async def predicted(node, path):
-    return (await node.loader.plan(str(path), Placement(threads=1)))[1].cost
+    return (await node.manager.plan(str(path), Placement(threads=1)))[1].cost
 
 
 async def test_a_prompt_that_was_cut_short_teaches_nothing(node, starter):

@@ -9,7 +9,8 @@ from packtrain.errors import PacktrainError
 from packtrain.network.discovery import announced_as_server
 from packtrain.network.stock import StockLink
 from packtrain.node import server as server_module
-from packtrain.node.events import OriginalPlanAvailable, Recovering, Text, Waiting
+from packtrain.node.events import OriginalPlanAvailable, Recovering, Text
+from packtrain.node.loading.model_state import Waiting
 from packtrain.planning.advice import warnings
 from packtrain.planning.plan import Placement, Rule
 from packtrain.planning.values import LinkProfile
@@ -70,7 +71,9 @@ async def test_an_announced_server_is_not_contacted_until_it_is_picked(node, hom
             await node.watch()
             heard = await eventually(lambda: listed(node, server.name))
             assert (heard.announced_as, heard.lends, heard.can_pair) == ("<b>desk-0", False, False)
-            await node.loader.survey(await node.models.open(str(model), None), Placement(), everyone=True)
+            await node.manager.take_snapshot(
+                await node.models.open(str(model), None), Placement(), everyone=True
+            )
             await asyncio.gather(node.examine(), node.pool.refresh_servers())
             assert server.connections == 0
 
@@ -80,8 +83,8 @@ async def test_an_announced_server_is_not_contacted_until_it_is_picked(node, hom
 
         async with recorded_node(home) as later:
             assert listed(later, server.name).lends
-            await later.loader.remove_server(server.name)
-        await node.loader.plan(str(model), Placement())
+            await later.manager.remove_server(server.name)
+        await node.manager.plan(str(model), Placement())
         assert server.connections == 1
 
 
@@ -106,30 +109,30 @@ async def test_a_split_and_a_rule_land_there_and_the_held_server_is_still_planne
     done = await node.chat.send(STORY, greedy(20))
     assert done.round_trips <= done.tokens
 
-    await node.loader.remove_server(server.name)
-    assert not node.loader.model
+    await node.manager.remove_server(server.name)
+    assert not node.manager.active
 
 
 async def test_the_planner_picks_a_fast_server_by_itself(node, home, server, tmp_path):
     model = write_random_model(tmp_path / "wide.gguf", layers=8, width=1024, feed_forward=4096)
     server.known_to(home, FAST)
-    outlook = await node.loader.survey(
+    snapshot = await node.manager.take_snapshot(
         await node.models.open(str(model), None), Placement(servers=(server.name,))
     )
     # The measured link is as slow as this machine is busy.
-    local, *others = outlook.sites
+    local, *others = snapshot.sites
     local.links[server.name] = LinkProfile(1e-4, 1e9)
-    assert outlook.plan(Placement()).layout.servers == (server.name,)
-    assert "unencrypted" in warnings(outlook.plan(Placement()))[0]
+    assert snapshot.plan(Placement()).layout.servers == (server.name,)
+    assert "unencrypted" in warnings(snapshot.plan(Placement()))[0]
     with pytest.raises(PacktrainError, match="can only hold layers"):
-        outlook.plan(Placement(run_on=others[0].name))
+        snapshot.plan(Placement(run_on=others[0].name))
 
 
 async def test_a_reply_goes_on_here_when_the_server_is_killed(node, server, model):
     await load(node, model, f"local/CPU=1,{server.device}=1", servers=(server.name,))
     await check_that_it_goes_on(node, kill_during_a_reply(node, server))
     assert events_of(node, Recovering)[0].lost == (server.device,)
-    assert not node.loader.model.plan.layout.servers
+    assert not node.manager.active.plan.layout.servers
 
     server.start()
     await eventually(lambda: events_of(node, OriginalPlanAvailable), 60)
@@ -142,11 +145,18 @@ async def test_a_reply_waits_for_its_only_server_and_an_idle_loss_is_noticed(nod
     await eventually(lambda: events_of(node, Waiting), 60)
     server.start()
     await check_that_it_goes_on(node, reply)
-    assert node.loader.model.plan.layout.servers == (server.name,)
+    assert node.manager.active.plan.layout.servers == (server.name,)
 
     server.kill()
-    await eventually(lambda: not node.loader.model)
+    await eventually(lambda: not node.manager.active)
     assert "broke" in listed(node, server.name).problem
+
+
+async def test_a_named_server_that_is_absent_is_refused(node, model):
+    with closing(EngineServer()) as server:
+        name = server.name
+    with pytest.raises(PacktrainError, match=name):
+        await node.manager.plan(str(model), Placement(servers=(name,)))
 
 
 async def test_a_device_that_fails_its_check_is_left_out(node, model, monkeypatch):
@@ -157,9 +167,9 @@ async def test_a_device_that_fails_its_check_is_left_out(node, model, monkeypatc
 
     monkeypatch.setattr(server_module, "measure_server_device", measure)
     with closing(EngineServer(devices=2)) as server:
-        outlook, _ = await node.loader.plan(str(model), Placement(servers=(server.name,)))
-    assert [each.id for each in outlook.devices if not each.is_local] == [f"{server.name}/1"]
-    assert "wrong answer" in outlook.remarks[-1]
+        snapshot, _, _ = await node.manager.plan(str(model), Placement(servers=(server.name,)))
+    assert [each.id for each in snapshot.devices if not each.is_local] == [f"{server.name}/1"]
+    assert "wrong answer" in snapshot.remarks[-1]
 
 
 async def test_a_server_that_computes_wrongly_gets_no_layers(node, model):

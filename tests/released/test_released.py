@@ -165,7 +165,7 @@ async def test_choices_hold_and_the_unfinished_reply_goes_on(tmp_path, model, mo
     monkeypatch.chdir(tmp_path)
     async with recorded_node(home) as node:
         assert list(node.models.library.recent_files()) == [Path("mule.gguf")]
-        assert node.experience.last_choice((await node.models.open(str(model))).header) == Placement(
+        assert node.placements.last_choice((await node.models.open(str(model))).header) == Placement(
             split=(("desk/CPU", 3), ("attic/CPU", 1)),
             rules=(Rule("ffn_up", "attic/CPU"),),
             run_on="desk",

@@ -165,8 +165,10 @@ async def test_the_owners_plans_leave_out_ram_that_a_slow_load_has_yet_to_fill(
         records.flush()
         assert await asyncio.to_thread(tunnel.reader.read, 1)
         async with recorded_node(desk.home) as owner:
-            outlook, _ = await owner.loader.plan(str(write_random_model(tmp_path / "Mule.gguf")), Placement())
-            set_aside = owner.local.inventory.cpu.free_bytes - outlook.sites[0].cpu.free_bytes
+            snapshot, _, _ = await owner.manager.plan(
+                str(write_random_model(tmp_path / "Mule.gguf")), Placement()
+            )
+            set_aside = owner.local.inventory.cpu.free_bytes - snapshot.sites[0].cpu.free_bytes
             assert set_aside == pytest.approx(500 * MB, abs=20 * MB)
     await cancel(beating)
 

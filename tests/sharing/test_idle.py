@@ -7,6 +7,7 @@ import time
 from packtrain.network.identity import Identity
 from packtrain.network.tunnel import Tunnel
 from packtrain.node.events import ModelChanged, Recovering
+from packtrain.node.loading.model_state import Lost
 from packtrain.protocol.gate import OpenLease
 from packtrain.protocol.runner import ChatMessage, Generate, Sampling
 from tests.faults.counting_model import write_counting_model
@@ -24,7 +25,7 @@ async def test_an_idle_split_lets_go_quietly_and_comes_back_but_a_busy_one_stays
         Tunnel, Identity.open(node.home.identity), contact, OpenLease(version, {"CPU": 0}), print
     )
     with contextlib.closing(kept):
-        await load(node, write_counting_model(tmp_path / "counting.gguf"), "desk=1", run_on="local")
+        loaded = await load(node, write_counting_model(tmp_path / "counting.gguf"), "desk=1", run_on="local")
         stop, times = asyncio.Event(), []
 
         def take(message):
@@ -34,17 +35,17 @@ async def test_an_idle_split_lets_go_quietly_and_comes_back_but_a_busy_one_stays
             if times[-1] - times[0] > 4 * IDLE_S:
                 stop.set()
 
-        await node.replies.write(
-            Generate((ChatMessage("user", "Count."),), Sampling(0, endless=True)), take, stop
-        )
+        request = Generate((ChatMessage("user", "Count."),), Sampling(0, endless=True))
+        async for event in node.manager.current.generate(request, stop):
+            take(event)
         assert not events_of(node, Recovering)
 
-        await eventually(lambda: not node.loader.held and len(desk.sharing.children("worker")) == 1, 20)
-        assert events_of(node, ModelChanged)[-1] == ModelChanged(None, will_return=True)
+        await eventually(lambda: not node.manager.active and len(desk.sharing.children("worker")) == 1, 20)
+        assert events_of(node, ModelChanged)[-1] == ModelChanged(Lost(loaded))
         assert not kept.loss
 
     desk.change_settings(idle_unload_s=1800)
     await node.chat.send("Count.", greedy(3))
     assert len(last_reply(node).tokens) == 3 and not last_reply(node).notes
     assert events_of(node, Recovering) == [Recovering("", ())]
-    assert node.loader.model.plan.layout.lenders == ("desk",)
+    assert node.manager.active.plan.layout.lenders == ("desk",)

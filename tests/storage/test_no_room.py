@@ -7,8 +7,8 @@ import pytest
 
 from packtrain.chat.archive import Archive
 from packtrain.chat.conversation import Conversation, Draft, Editing, Exchange
-from packtrain.node import history
 from packtrain.node.events import ChatOpened, ChatsListed, StorageProblem
+from packtrain.node.replies import history
 from packtrain.storage.database import Database
 from packtrain.storage.disk import DiskFullError
 from packtrain.storage.remembered import Remembered

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from packtrain.node.node import Node
 from packtrain.planning.plan import Placement
 from packtrain.planning.split import parse_split
-from packtrain.protocol.runner import Sampling
+from packtrain.protocol.runner import Done, Sampling
 from tests.support.computers import children_in_role
 from tests.support.waiting import eventually
 
@@ -42,17 +42,19 @@ def last_reply(node):
 
 def crash_after(node, tokens):
     """Kills the runner after just that much of its next reply, however the machine schedules them."""
-    link = node.loader.held.runner
-    generate = link.generate
+    session = node.manager.current.runner.session
+    request = session.request
 
-    async def crash_part_way(request, take, stop):
-        await generate(replace(request, sampling=replace(request.sampling, max_tokens=tokens)), take, stop)
+    async def crash_part_way(asked, stop):
+        async for event in request(replace(asked, sampling=replace(asked.sampling, max_tokens=tokens)), stop):
+            if not isinstance(event, Done):
+                yield event
         [runner] = children_in_role("runner")
         runner.kill()
-        await eventually(lambda: not node.loader.held)
-        raise node.loader.loss
+        await eventually(lambda: not node.manager.active)
+        await anext(request(asked, stop))  # raises why it has gone
 
-    link.generate = crash_part_way
+    session.request = crash_part_way
 
 
 async def borrow(node, lender, *options):
@@ -63,4 +65,4 @@ async def borrow(node, lender, *options):
 
 async def load(node, model, split="local/CPU=1", **placement):
     wanted = Placement(parse_split(split) if split else (), **{"threads": 1} | placement)
-    return await node.loader.load(*await node.loader.plan(str(model), wanted), wanted)
+    return await node.manager.load(await node.manager.plan(str(model), wanted))

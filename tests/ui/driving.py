@@ -177,7 +177,7 @@ class User:
     def wait_for_plan(self):
         def is_settled():
             draft = self.state.load_draft
-            return draft.outlook and not draft.activity and not draft.is_planning
+            return draft.snapshot and not draft.activity and not draft.is_planning
 
         until(is_settled)
 

@@ -14,9 +14,11 @@ from packtrain.models.library import Model
 from packtrain.network import privacy
 from packtrain.network.stock import UNENCRYPTED, busy_server
 from packtrain.node.doctor import Finding
-from packtrain.node.events import ActiveModel, Computer, Waiting
+from packtrain.node.events import Computer
+from packtrain.node.loading.forecast import foresee
+from packtrain.node.loading.model_state import ActiveModel, Lost, Ready, Reloading, Unloaded, Waiting
+from packtrain.node.loading.snapshot import PoolSnapshot
 from packtrain.node.models import ListedModel
-from packtrain.node.surveyor import Outlook
 from packtrain.planning.model import LayerState, ModelProfile, Tensor, WorkBuffer
 from packtrain.planning.plan import Placement, Rule
 from packtrain.planning.values import Device, DeviceProfile, LinkProfile, Site
@@ -28,7 +30,6 @@ from packtrain.sharing.copies import copied_home
 from packtrain.sharing.store import StoreContents, StoredModel
 from packtrain.storage.settings import Settings
 from packtrain.ui.chat_state import ChatList
-from packtrain.ui.forecast import foresee
 from packtrain.ui.load_draft import LoadDraft, in_earnest
 from packtrain.ui.state import FullCheck, Question, SettingsPage, State
 from packtrain.units import GB, MB
@@ -88,7 +89,9 @@ def outlook_of(*lent, here=(GPU, CPU), link=WIRED, **fields):
         Site(name, devices, replace(DESK_CPU, node=name), supply=link, could_meet=tuple(set(names) - {name}))
         for name, devices in zip(names, lent, strict=True)
     ]
-    return Outlook(Model(HEADER), (Site("local", here, CPU, dict.fromkeys(names, link)), *others), **fields)
+    return PoolSnapshot(
+        Model(HEADER), (Site("local", here, CPU, dict.fromkeys(names, link)), *others), **fields
+    )
 
 
 def gpu_of(name, gigabytes):
@@ -99,9 +102,9 @@ OUTLOOK = outlook_of((DESK_GPU, DESK_CPU))
 TWENTY = outlook_of(*(gpu_of(f"office-{number}", 4 + number % 5) for number in range(1, 21)), link=WIFI)
 
 
-def drafted(outlook=OUTLOOK, **choice):
-    draft = LoadDraft(LISTING, False, HEADER.name, outlook.model, outlook, Placement(**choice))
-    return replace(draft, forecast=foresee(outlook, in_earnest(draft.placement)))
+def drafted(snapshot=OUTLOOK, **choice):
+    draft = LoadDraft(LISTING, False, HEADER.name, snapshot.model, snapshot, Placement(**choice))
+    return replace(draft, forecast=foresee(snapshot, in_earnest(draft.placement)))
 
 
 DRAFT = drafted()
@@ -134,7 +137,7 @@ FIRST = State(Settings("laptop"), Path("packtrain.log"), local_devices=(GPU, CPU
 POOL = replace(
     FIRST, computers=(DESK, STUDIO, ATTIC, CELLAR), settings=Settings("laptop", last_model=DRAFT.name)
 )
-LOADED = replace(POOL, model=MODEL)
+LOADED = replace(POOL, model_state=Ready(MODEL))
 
 
 TITLES = (ANSWERED.prompt, "Trip plan for Lisbon", "用中文写一首短诗", "Explain this stack trace", "Bread 🍞")
@@ -158,13 +161,12 @@ def chatting(*exchanges, **changes):
     return replace(LOADED, conversation=Conversation("", exchanges, id="0"), **{"chats": CHATS} | changes)
 
 
-def interrupted(**changes):
-    lost = {"model": None, "returning": MODEL, "model_problem": LOSS, "lost": (DESK_GPU.id,)}
-    return chatting(Exchange(ANSWERED.prompt, REPLY[:28]), **lost | changes)
+def interrupted(model_state, **changes):
+    return chatting(Exchange(ANSWERED.prompt, REPLY[:28]), model_state=model_state, **changes)
 
 
-def recovering(**changes):
-    return interrupted(is_replying=True, reloading="recovering", **changes)
+def recovering(step):
+    return interrupted(Reloading(MODEL, "recovering", (DESK_GPU.id,), step), is_replying=True)
 
 
 COPY = Address("192.168.1.9", 17451)
@@ -283,7 +285,9 @@ SCREENS = {
         api_problem="Port 17450 is in use by another program; choose another port."
     ),
     "share-failed": replace(FIRST, sharing_problem="Sharing stopped because its process was killed."),
-    "servers": replace(POOL, computers=(NODE, BUSY, PHONE), model=ON_SERVER).having_seen([NODE_DEVICE]),
+    "servers": replace(POOL, computers=(NODE, BUSY, PHONE), model_state=Ready(ON_SERVER)).having_seen(
+        [NODE_DEVICE]
+    ),
     "server-use": replace(POOL, computers=(DESK, PHONE), question=Question("use server", PHONE)),
     "server-remove": replace(POOL, computers=(BUSY,), question=Question("remove server", BUSY)),
     "pair": replace(POOL, question=Question("pair", STUDIO)),
@@ -332,8 +336,8 @@ SCREENS = {
     "chat-reading": chatting(ANSWERED, Exchange("And by name?"), is_replying=True, prompt_fraction=0.4),
     "chat-streaming": chatting(Exchange(ANSWERED.prompt), is_replying=True, streamed=REPLY[:150]),
     "chat": chatting(ANSWERED, draft="And by name,\nignoring case?"),
-    "chat-reasoned": chatting(ANSWERED, REASONED, model=THINKER),
-    "chat-reasoning-open": chatting(REASONED, model=THINKER),
+    "chat-reasoned": chatting(ANSWERED, REASONED, model_state=Ready(THINKER)),
+    "chat-reasoning-open": chatting(REASONED, model_state=Ready(THINKER)),
     "chat-attachments": chatting(replace(ANSWERED, attachments=FILES[:1]), attachments=FILES),
     "chat-pasted": chatting(
         Exchange("Minutes\n\n" + "The mules were fed and counted.\n" * 40 + "\nSum it up.", "All is well.")
@@ -345,22 +349,18 @@ SCREENS = {
     "history-not-found": chatting(ANSWERED, chats=ChatList(search="mule")),
     "chat-stopped": chatting(replace(ANSWERED, reply=REPLY[:28], done=replace(DONE, ending="stopped"))),
     "chat-context-full": chatting(replace(ANSWERED, done=replace(DONE, ending="context_full"))),
-    "chat-lost": interrupted(),
-    "chat-idle": chatting(ANSWERED, model=None, returning=MODEL),
-    "chat-unloaded": interrupted(returning=None, model_problem="desk unloaded the model, as it was idle."),
-    "chat-recovering": recovering(reload_progress=Progress("Sending layers to attic", 0.3)),
-    "chat-waiting": recovering(
-        waiting=Waiting(Problem("Waiting for desk, as the rest cannot hold the model."))
-    ),
+    "chat-lost": interrupted(Lost(MODEL, LOSS, (DESK_GPU.id,))),
+    "chat-idle": chatting(ANSWERED, model_state=Lost(MODEL)),
+    "chat-unloaded": interrupted(Unloaded("desk unloaded the model, as it was idle.")),
+    "chat-recovering": recovering(Progress("Sending layers to attic", 0.3)),
+    "chat-waiting": recovering(Waiting(Problem("Waiting for desk, as the rest cannot hold the model."))),
     "chat-asking": recovering(
-        waiting=Waiting(
-            Problem("Going on now would mean sending 12.0 GB, which takes about 8 min."), MODEL.plan
-        )
+        Waiting(Problem("Going on now would mean sending 12.0 GB, which takes about 8 min."), MODEL.plan)
     ),
     "chat-recovered": chatting(
         replace(ANSWERED, notes=("The link to desk broke, so the reply went on with this computer.",)),
         original_plan=MODEL.plan,
     ),
-    "chat-restoring": interrupted(reloading="restoring"),
-    "chat-attached": replace(LOADED, model=replace(MODEL, plan=ON_DESK, was_running=True)),
+    "chat-restoring": interrupted(Reloading(MODEL, "restoring")),
+    "chat-attached": replace(LOADED, model_state=Ready(replace(MODEL, plan=ON_DESK, was_running=True))),
 }

@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QApplication
 
 from packtrain.chat.conversation import Exchange
 from packtrain.chat.details import PromptDetails
+from packtrain.node.loading.model_state import Ready
 from packtrain.ui.chat.blocks import Blocks
 from packtrain.ui.chat.reply_view import CodeView
 from packtrain.ui.remembered_layout import remember_layout
@@ -89,7 +90,7 @@ def test_reasoning_is_folded_and_its_switch_shows_only_where_there_is_one(user):
     assert not user.chat.composer.reasoning.isVisible()
     click(view.fold)
     assert view.reasoning.toPlainText().startswith("They greet me")
-    user.show(samples.chatting(samples.REASONED, model=samples.THINKER))
+    user.show(samples.chatting(samples.REASONED, model_state=Ready(samples.THINKER)))
     click(user.chat.composer.reasoning)
     assert not user.window.controls.chat.chosen_sampling.reasoning
 
@@ -158,5 +159,5 @@ def test_the_context_meter_follows_the_loaded_context_length(user):
     exchange, plan = Exchange("Hi", "Hello", reading=PromptDetails(1024, 2048)), samples.MODEL.plan
     longer = replace(plan, options=replace(plan.options, context_length=4096))
     for model, shown in ((None, "Context 50%"), (replace(samples.MODEL, plan=longer), "Context 25%")):
-        user.show(samples.chatting(exchange, model=model))
+        user.show(samples.chatting(exchange, model_state=Ready(model)))
         assert user.chat.composer.context.text() == shown

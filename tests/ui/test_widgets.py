@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QAbstractButton, QComboBox, QDialog, QLabel, QLine
 
 from packtrain.chat.conversation import Exchange
 from packtrain.node.events import Computer, Text
+from packtrain.node.loading.model_state import Ready
 from packtrain.ui.chat.markdown import to_html
 from packtrain.ui.load_draft import LoadDraft
 from packtrain.ui.look.bar import Bar
@@ -120,10 +121,14 @@ def test_an_empty_loader_leads_to_getting_a_model(user):
 
 
 def test_the_header_has_room_for_a_split_over_three_computers_and_its_smallest_part(user):
-    outlook = samples.outlook_of(samples.gpu_of("desk", 24), samples.gpu_of("attic", 24))
+    snapshot = samples.outlook_of(samples.gpu_of("desk", 24), samples.gpu_of("attic", 24))
     split = (samples.GPU.id, 8), ("desk/CUDA0", 55), ("attic/CUDA0", 1)
-    plan = samples.drafted(outlook, split=split, run_on="local").forecast.plan
-    user.show(replace(samples.LOADED, model=replace(samples.MODEL, plan=plan)).having_seen(outlook.devices))
+    plan = samples.drafted(snapshot, split=split, run_on="local").forecast.plan
+    user.show(
+        replace(samples.LOADED, model_state=Ready(replace(samples.MODEL, plan=plan))).having_seen(
+            snapshot.devices
+        )
+    )
     assert user.chat.header.where.text() == "Runs on this computer with desk and attic"
     bar = user.chat.header.findChild(Bar).grab().toImage()
     colours = {bar.pixelColor(x, bar.height() // 2).name() for x in range(bar.width())}

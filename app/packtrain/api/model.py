@@ -16,10 +16,11 @@ from packtrain.chat.reply_parser import Piece
 from packtrain.errors import PacktrainError
 from packtrain.models.files import is_named
 from packtrain.network.stock import with_servers_named
-from packtrain.node.events import Event, OriginalPlanAvailable, Recovering, Waiting
+from packtrain.node.events import Event, Recovering, SwitchBackFailed
+from packtrain.node.loading.model_state import Waiting
+from packtrain.node.loading.recovery import PATIENCE_S, RecoveryPolicy
 from packtrain.node.node import Node
-from packtrain.node.recovery import PATIENCE_S
-from packtrain.node.serving import Serving
+from packtrain.node.replies.serving import Serving
 from packtrain.planning.plan import Goal, KvType, Placement
 from packtrain.planning.split import parse_split
 from packtrain.processes.forks import FORKED
@@ -49,16 +50,16 @@ class _Session:
             log.warning("%s Loading the model again.", event.problem)
         elif isinstance(event, Waiting):
             log.warning("%s", event.reason)
-        elif isinstance(event, OriginalPlanAvailable):
-            self.background.start(self.serving.restore(log.warning))
+        elif isinstance(event, SwitchBackFailed):
+            log.warning("%s", event.problem)
 
 
 @contextlib.asynccontextmanager
 async def _loaded(model: str, placement: Placement, wait: float) -> AsyncIterator[_Session]:
     session = _Session()
     async with session.node as node:
-        node.recovery.patience_s = wait
-        await node.loader.load(*await node.loader.plan(model, placement), placement)
+        node.manager.policy = RecoveryPolicy(wait, switches_back=True)
+        await node.manager.load(await node.manager.plan(model, placement))
         try:
             yield session
         finally:
@@ -73,18 +74,18 @@ class Model:
         self._session = self._loop.hold(_loaded(model, placement, wait))
         # At exit, its processes and links end with this process.
         weakref.finalize(self, self._loop.begin_closing).atexit = False
-        self.name = self._session.node.replies.model_name
+        self.name = self._session.node.manager.name
 
     @property
     def layers(self) -> dict[str, int]:
         """How many each device holds now, by its id."""
-        active = self._session.node.loader.model
+        active = self._session.node.manager.active
         return {each.id: len(each.layers) for each in active.placed if each.layers} if active else {}
 
     @property
     def was_running(self) -> bool:
         """Whether this joined a copy that was loaded on another computer already."""
-        active = self._session.node.loader.model
+        active = self._session.node.manager.active
         return bool(active and active.was_running)
 
     def chat(self, messages: str | Iterable[Mapping[str, Any]], **options: Any) -> "Reply":

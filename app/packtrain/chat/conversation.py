@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from packtrain.chat.attachments import Attachment
 from packtrain.chat.details import ChatSampling, PromptDetails, ReplyDetails
 from packtrain.chat.reasoning import Parts, split_reasoning
-from packtrain.protocol.runner import ChatMessage, Reading
+from packtrain.protocol.runner import ChatMessage, PromptInfo
 
 
 class Editing(Struct, frozen=True):
@@ -99,7 +99,7 @@ class Conversation(Struct, frozen=True):
             ]
         return (*messages, ChatMessage("user", self.exchanges[-1].message))
 
-    def last_reading(self) -> Reading | None:
+    def last_reading(self) -> PromptInfo | None:
         return next((each.reading.for_runner() for each in reversed(self.exchanges) if each.reading), None)
 
     def first_read(self) -> int:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 
 from msgspec import Meta, Struct, convert
 
-from packtrain.protocol.runner import Done, Reading, Sampling
+from packtrain.protocol.runner import Done, PromptInfo, Sampling
 
 
 class ChatSampling(Struct, frozen=True):
@@ -44,11 +44,11 @@ class PromptDetails(Struct, frozen=True):
     opening: str = ""
 
     @classmethod
-    def of(cls, reading: Reading) -> Self:
+    def of(cls, reading: PromptInfo) -> Self:
         return cls(reading.prompt_tokens, reading.context_tokens, reading.dropped_turns, reading.opening)
 
-    def for_runner(self) -> Reading:
-        return Reading(self.prompt_tokens, self.context_tokens, self.dropped_turns, self.opening)
+    def for_runner(self) -> PromptInfo:
+        return PromptInfo(self.prompt_tokens, self.context_tokens, self.dropped_turns, self.opening)
 
 
 class ReplyDetails(Struct, frozen=True):

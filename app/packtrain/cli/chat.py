@@ -51,7 +51,7 @@ async def chat(
     prompt = read_input(sys.stdin.read) if prompt == "-" else prompt
     if prompt is not None and not prompt.strip():
         raise PacktrainError("The prompt is empty", "give some text to answer")
-    run.node.recovery.patience_s = None if prompt is None and sys.stdin.isatty() else wait
+    run.node.manager.policy.patience_s = None if prompt is None and sys.stdin.isatty() else wait
 
     def show(event: Event) -> None:
         show_recovery(run.output, event, can_answer=prompt is None)
@@ -84,8 +84,8 @@ def _typed_lines(run: Run) -> asyncio.Queue[str]:
     asides = Background()
 
     def take(line: str) -> None:
-        if node.recovery.is_asking and line.strip().casefold() in ("y", "yes"):
-            asides.start(node.recovery.agree_to_transfer())
+        if node.manager.is_asking and line.strip().casefold() in ("y", "yes"):
+            asides.start(node.manager.agree_to_transfer())
         else:
             lines.put_nowait(line)
 
@@ -117,11 +117,11 @@ async def _converse(run: Run, lines: asyncio.Queue[str], sampling: Sampling) -> 
             return
         try:
             if line.strip().casefold() == "/restore":
-                await node.recovery.restore()
+                await node.manager.restore()
             elif line.strip():
                 await _answer(run, line.strip(), sampling)
         except PacktrainError as error:
-            if not at_terminal or not node.loader.wish:
+            if not at_terminal or not node.manager.can_reply:
                 raise
             run.output.error(str(error))
 

@@ -84,7 +84,7 @@ async def add(run: Run, address: str) -> None:
 @on_node
 async def remove(run: Run, address: str) -> None:
     """Forget a server."""
-    name = await run.node.loader.remove_server(address)
+    name = await run.node.manager.remove_server(address)
     run.output.event("removed", name=name)
     run.output.say(f"Removed {name}.")
 

@@ -1,6 +1,5 @@
 """Planning and loading, as every command that takes a MODEL shows it."""
 
-import contextlib
 import shlex
 
 import msgspec
@@ -8,27 +7,24 @@ import msgspec
 from packtrain.cli.running import Run
 from packtrain.errors import PacktrainError
 from packtrain.models.starter import STARTER, STARTER_NOTE
-from packtrain.node.events import ActiveModel
-from packtrain.node.surveyor import Outlook
+from packtrain.node.loading.forecast import Forecast, foresee
+from packtrain.node.loading.manager import PlannedLoad
+from packtrain.node.loading.model_state import ActiveModel
 from packtrain.planning import advice
 from packtrain.planning.names import same_name
-from packtrain.planning.plan import Placement, Plan
+from packtrain.planning.plan import Placement
 
 
-async def plan_model(run: Run, name: str, placement: Placement) -> tuple[Outlook, Plan]:
-    """Raises if it does not fit."""
+async def plan_model(run: Run, name: str, placement: Placement) -> PlannedLoad:
+    """Plans, and shows the plan. Raises if it does not fit."""
     if same_name(name, STARTER):
         run.output.note(STARTER_NOTE)
-    outlook, plan = await run.node.loader.plan(name, placement)
-    for warning in outlook.local_problems:
-        run.output.event("warning", message=warning)
-        run.output.note(warning)
-    # A server that was asked for by name is not silently done without.
-    for server, problem in outlook.absent:
-        if server in placement.servers:
-            raise PacktrainError(problem)
+    snapshot, plan, _ = planned = await run.node.manager.plan(name, placement)
+    for problem in snapshot.local_problems:
+        run.output.event("warning", message=problem)
+        run.output.note(problem)
     if plan.refusal:
-        raise PacktrainError(f"{plan.refusal} {_way_out(outlook, placement, plan)}".strip())
+        raise PacktrainError(f"{plan.refusal} {_way_out(foresee(snapshot, placement))}".strip())
     layout = plan.layout
     holders = {each.id for each in layout.holders}
     run.output.event(
@@ -56,20 +52,20 @@ async def plan_model(run: Run, name: str, placement: Placement) -> tuple[Outlook
         unencrypted=layout.servers,
         warnings=advice.warnings(plan),
     )
-    return outlook, plan
+    return planned
 
 
 async def load_model(run: Run, name: str, placement: Placement) -> ActiveModel:
     output = run.output
-    outlook, plan = await plan_model(run, name, placement)
+    snapshot, plan, _ = planned = await plan_model(run, name, placement)
     layers = ", ".join(f"{each.layers} on {each.device.id}" for each in plan.layout.stages)
     for line in (
-        f"{outlook.model.header.name}, layers: {layers}",
+        f"{snapshot.model.header.name}, layers: {layers}",
         advice.summary(plan),
         *advice.warnings(plan),
     ):
         output.note(line)
-    model = await run.node.loader.load(outlook, plan, placement)
+    model = await run.node.manager.load(planned)
     output.event(
         "loaded",
         seconds=model.load_s,
@@ -82,10 +78,7 @@ async def load_model(run: Run, name: str, placement: Placement) -> ActiveModel:
     return model
 
 
-def introduction_hint(outlook: Outlook, placement: Placement, plan: Plan) -> str:
-    found = advice.better_with_introduction(outlook.model.header.profile, outlook.sites, placement, plan)
-    if not found:
-        return ""
+def introduction_hint(found: advice.Introduction) -> str:
     commands = " && ".join(
         shlex.join(["packtrain", "introduce", found.borrower, each]) for each in found.lenders
     )
@@ -93,12 +86,10 @@ def introduction_hint(outlook: Outlook, placement: Placement, plan: Plan) -> str
     return f"It would run on {found.borrower} at about {rate} tok/s after: {commands}"
 
 
-def _way_out(outlook: Outlook, placement: Placement, plan: Plan) -> str:
-    if hint := introduction_hint(outlook, placement, plan):
-        return hint
-    with contextlib.suppress(PacktrainError):
-        slow = outlook.plan(msgspec.structs.replace(placement, overflow=True))
-        if not placement.overflow and not slow.refusal:
-            rate = advice.format_rate(slow.cost.tokens_per_s)
-            return f"With --overflow it runs from this computer's disk at about {rate} tok/s."
+def _way_out(forecast: Forecast) -> str:
+    if forecast.introduction:
+        return introduction_hint(forecast.introduction)
+    if forecast.from_disk:
+        rate = advice.format_rate(forecast.from_disk.cost.tokens_per_s)
+        return f"With --overflow it runs from this computer's disk at about {rate} tok/s."
     return ""

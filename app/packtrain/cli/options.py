@@ -9,7 +9,7 @@ import click
 
 from packtrain.api.threads import MAX_THREADS
 from packtrain.network.stock import server_names, with_servers_named
-from packtrain.node.recovery import PATIENCE_S
+from packtrain.node.loading.recovery import PATIENCE_S
 from packtrain.planning.plan import Goal, KvType, Placement
 from packtrain.planning.rules import parse_rule
 from packtrain.planning.split import parse_split

@@ -4,7 +4,7 @@ import msgspec
 from packtrain.cli.loading import introduction_hint, load_model, plan_model
 from packtrain.cli.options import TEXT, with_placement
 from packtrain.cli.running import Run, on_node
-from packtrain.node.benchmark import time_model
+from packtrain.node.replies.benchmark import time_model
 from packtrain.planning import advice
 from packtrain.planning.budget import Budget
 from packtrain.planning.names import is_server
@@ -21,9 +21,9 @@ async def plan(run: Run, model: str, placement: Placement, measure: bool) -> Non
     """Show where MODEL would go and how fast it would be. Nothing is sent."""
     if measure:
         run.node.forget_speeds()
-    outlook, chosen = await plan_model(run, model, placement)
-    output, layout, profile = run.output, chosen.layout, outlook.model.header.profile
-    output.say(f"{outlook.model.header.name}, with a context of {chosen.options.context_length:,} tokens")
+    snapshot, chosen, _ = await plan_model(run, model, placement)
+    output, layout, profile = run.output, chosen.layout, snapshot.model.header.profile
+    output.say(f"{snapshot.model.header.name}, with a context of {chosen.options.context_length:,} tokens")
     rows = []
     for device in layout.devices:
         use, layers = (
@@ -38,12 +38,12 @@ async def plan(run: Run, model: str, placement: Placement, measure: bool) -> Non
         output.say(f"{what} {len(each.tensors)} tensors, {format_size(each.bytes)}, on {each.device.id}")
     for line in (advice.summary(chosen), *advice.warnings(chosen)):
         output.say(line)
-    idle = advice.reasons_for_idle_devices(profile, outlook.sites, placement, chosen)
-    for name, reason in (*idle.items(), *outlook.absent):
+    idle = advice.reasons_for_idle_devices(profile, snapshot.sites, placement, chosen)
+    for name, reason in (*idle.items(), *snapshot.absent):
         output.event("unused", id=name, reason=str(reason))
         output.say(f"{name}{' (unencrypted)' * is_server(name)} is not used: {reason}{'.' * (name in idle)}")
-    if hint := introduction_hint(outlook, placement, chosen):
-        output.event("hint", message=hint)
+    if found := advice.better_with_introduction(profile, snapshot.sites, placement, chosen):
+        output.event("hint", message=(hint := introduction_hint(found)))
         output.say(hint)
 
 
@@ -65,7 +65,7 @@ async def bench(
 ) -> None:
     """Load MODEL, and time it beside the prediction."""
     loaded = await load_model(run, model, placement)
-    timings = await time_model(run.node.loader, prompt_tokens, tokens, repeats)
+    timings = await time_model(run.node.manager.require_model(), prompt_tokens, tokens, repeats)
     cost, sent = loaded.plan.cost, sum(each.bytes for each in loaded.transfers)
     run.output.event("bench", load_s=loaded.load_s, load_bytes=sent, **msgspec.structs.asdict(timings))
     per_token = (
@@ -89,4 +89,4 @@ async def bench(
     )
     # A copy that was there before is somebody's. This one was only for timing.
     if not loaded.was_running:
-        await run.node.loader.eject()
+        await run.node.manager.eject()

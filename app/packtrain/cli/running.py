@@ -11,9 +11,10 @@ import click
 
 from packtrain.cli.output import Output
 from packtrain.errors import INTERRUPTED, PacktrainError
-from packtrain.node.events import Emit, Event, LoadProgress, Recovering, Waiting
+from packtrain.node.events import Emit, Event, LoadProgress, Recovering, SwitchBackFailed
+from packtrain.node.loading.model_state import Waiting
+from packtrain.node.loading.recovery import PATIENCE_S
 from packtrain.node.node import Node
-from packtrain.node.recovery import PATIENCE_S
 from packtrain.storage.home import Home
 
 
@@ -28,7 +29,7 @@ class Run:
         if warning := home.full_disk_warning():
             output.event("disk_full", message=warning)
             output.note(warning)
-        self.node.recovery.patience_s = PATIENCE_S
+        self.node.manager.policy.patience_s = PATIENCE_S
         self.on_event: Emit = lambda event: None
         task = asyncio.current_task()
         assert task
@@ -48,6 +49,8 @@ def show_recovery(output: Output, event: Event, *, can_answer: bool = False) -> 
     elif isinstance(event, Waiting):
         output.event("waiting", message=str(event.reason))
         output.note(f"[{event.reason}{' Type yes to do that.' if event.proposal and can_answer else ''}]")
+    elif isinstance(event, SwitchBackFailed):
+        output.note(f"[{event.problem}]")
 
 
 @contextlib.contextmanager

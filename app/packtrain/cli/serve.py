@@ -8,8 +8,8 @@ from packtrain.cli.loading import load_model
 from packtrain.cli.options import TEXT, WAIT, with_placement
 from packtrain.cli.running import Run, on_node, show_recovery
 from packtrain.network.addresses import LOOPBACK
-from packtrain.node.events import Event, OriginalPlanAvailable
-from packtrain.node.serving import Serving
+from packtrain.node.loading.recovery import RecoveryPolicy
+from packtrain.node.replies.serving import Serving
 from packtrain.planning.plan import Placement
 from packtrain.storage.settings import API_PORT
 
@@ -38,23 +38,15 @@ async def serve(
     from packtrain.api.http.server import api_server  # other commands start sooner without aiohttp
 
     run.output.become_service()
-    can_restore = asyncio.Event()
-
-    def show(event: Event) -> None:
-        show_recovery(run.output, event)
-        if isinstance(event, OriginalPlanAvailable):
-            can_restore.set()
-
-    run.on_event, run.node.recovery.patience_s = show, wait
+    run.on_event = lambda event: show_recovery(run.output, event)
+    run.node.manager.policy = RecoveryPolicy(wait, switches_back=True)
     with listening(host, port, key.strip()) as place:
         await load_model(run, model, placement)
         # Rules name one model's tensors.
         serving = Serving(run.node, replace(placement, rules=()), alias=model)
         async with api_server(serving, place):
-            run.output.event("listening", port=place.port, url=place.url, model=run.node.replies.model_name)
-            run.output.say(f"Serving {run.node.replies.model_name} at {place.url}")
+            run.output.event("listening", port=place.port, url=place.url, model=run.node.manager.name)
+            run.output.say(f"Serving {run.node.manager.name} at {place.url}")
             if not place.is_loopback:
                 run.output.note("Other computers can call it with the key. Plain HTTP is not encrypted.")
-            while await can_restore.wait():
-                can_restore.clear()
-                await serving.restore(lambda problem: run.output.note(f"[{problem}]"))
+            await asyncio.Future()

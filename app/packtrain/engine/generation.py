@@ -32,7 +32,7 @@ def generate(
     send: Callable[[Message], None],
     traffic: Callable[[], tuple[int, int]],
 ) -> Done:
-    """`traffic` gives the bytes and round trips through all tunnels so far."""
+    """Writes one reply. `traffic` gives the bytes and round trips through all tunnels so far."""
     started, before_prompt = time.perf_counter(), traffic()
     if not all(0 <= token < llama.n_vocab() for token in request.reply_start):
         raise PacktrainError("That reply was begun by another model", "ask again instead of continuing it")

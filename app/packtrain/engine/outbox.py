@@ -11,6 +11,8 @@ LONGEST_HOLD_S = 0.05
 
 
 class Outbox:
+    """A reply's events that are not sent yet."""
+
     def __init__(self, send: Callable[..., object], clock: Callable[[], float] = time.perf_counter) -> None:
         self._send = send
         self._clock = clock

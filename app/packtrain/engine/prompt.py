@@ -16,7 +16,7 @@ import llama_cpp
 
 from packtrain.chat.reasoning import left_open
 from packtrain.errors import PacktrainError
-from packtrain.protocol.runner import ChatMessage, Fault, Generate, Reading, RejectedError, Tool
+from packtrain.protocol.runner import ChatMessage, Fault, Generate, PromptInfo, RejectedError, Tool
 
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 
@@ -39,7 +39,7 @@ class _TooLongError(RejectedError):
         super().__init__(f"{length} and the context holds {llama.n_ctx():,} tokens", remedy, "context")
 
 
-def fitted_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], Reading]:
+def fitted_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], PromptInfo]:
     """The tokens of the chat and of the reply so far, fitted to the context."""
     begun = request.reply_start
     tokens, opening, dropped = (
@@ -51,7 +51,7 @@ def fitted_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], Rea
         raise _TooLongError(
             f"The message {'and its reply are' if begun else 'is'} {length:,} tokens long", llama
         )
-    return [*tokens, *begun], Reading(len(tokens), llama.n_ctx(), dropped, opening)
+    return [*tokens, *begun], PromptInfo(len(tokens), llama.n_ctx(), dropped, opening)
 
 
 def _trimmed_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], str, int]:

@@ -11,6 +11,7 @@ from packtrain.engine.devices import local_handle
 from packtrain.engine.inspector import Inspector
 from packtrain.engine.outbox import Outbox
 from packtrain.engine.remote.devices import PlannedDevices
+from packtrain.engine.request_queue import RequestQueue
 from packtrain.engine.watchdog import Watchdog
 from packtrain.errors import PacktrainError
 from packtrain.planning.route import route
@@ -19,15 +20,20 @@ from packtrain.processes.tasks import start_thread
 from packtrain.protocol.framing import Message, Progress
 from packtrain.protocol.gate import HEARTBEAT_S
 from packtrain.protocol.runner import (
+    STOPPED,
     Confirmed,
     Generate,
+    Hold,
+    Holding,
     Load,
     Loaded,
     Park,
     Proceed,
-    Reading,
+    PromptInfo,
     Rejected,
     RejectedError,
+    ReplyPart,
+    Request,
     Stop,
     Token,
 )
@@ -38,29 +44,27 @@ if TYPE_CHECKING:
 
 
 class Inbox:
-    """Filled on the reading thread, so that Stop is heard during a reply and never reaches the next one."""
+    """What the parent has sent. It is filled on the reading thread, so that Stop is heard during a reply."""
 
-    def __init__(self, remote: PlannedDevices) -> None:
+    def __init__(self, parent: Parent, remote: PlannedDevices) -> None:
         self.proceed: queue.SimpleQueue[Proceed] = queue.SimpleQueue()
-        self.requests: queue.SimpleQueue[tuple[Generate, threading.Event]] = queue.SimpleQueue()
+        self.requests = RequestQueue(parent.send)
         self._remote = remote
-        self._stop = threading.Event()
 
-    def take(self, message: Proceed | Generate | Stop | Park) -> None:
+    def take(self, message: Proceed | Request | Stop | Park) -> None:
         match message:
             case Proceed():
                 self.proceed.put(message)
-            case Generate():
-                self._stop = threading.Event()
-                self.requests.put((message, self._stop))
-            case Stop():
-                self._stop.set()
+            case Generate() | Hold():
+                self.requests.add(message)
+            case Stop(request):
+                self.requests.stop(request)
             case Park(parked):
                 self._remote.park(parked)
 
 
 class LoadProgress:
-    """The engine runs ahead of the lenders, since it hands them only references."""
+    """Reports how far a load is. The engine runs ahead of the lenders, which get only references."""
 
     def __init__(self, parent: Parent, load: Load, remote: PlannedDevices, watchdog: Watchdog) -> None:
         self._watchdog = watchdog
@@ -102,8 +106,8 @@ class LoadProgress:
 def run_runner(parent: Parent) -> None:
     load = parent.receive(Load)
     remote = PlannedDevices(load, parent.fail)
-    inbox = Inbox(remote)
-    parent.listen(Proceed | Generate | Stop | Park, inbox.take)
+    inbox = Inbox(parent, remote)
+    parent.listen(Proceed | Request | Stop | Park, inbox.take)
     watchdog = Watchdog(load, remote, parent.fail)
     inspector = Inspector(load.plan.layout)
     llama, files = _load(parent, load, remote, inbox, watchdog)
@@ -111,7 +115,7 @@ def run_runner(parent: Parent) -> None:
     from packtrain.engine.generation import generate
     from packtrain.engine.log import engine_errors_explained
 
-    outbox = Outbox(parent.send)
+    outbox = Outbox(lambda *events: parent.send(ReplyPart(request.id, events)))
 
     prompt_tokens, batch = 0, load.plan.options.batch
 
@@ -124,7 +128,7 @@ def run_runner(parent: Parent) -> None:
         if request.inspect and isinstance(message, Token):
             message = replace(message, inspection=inspector.inspect(llama))
         outbox.put(message)
-        if isinstance(message, Reading):
+        if isinstance(message, PromptInfo):
             prompt_tokens = message.prompt_tokens + len(request.reply_start)
         next_step = (llama.n_tokens, 1) if isinstance(message, Token) else (prompt_tokens, batch)
         watchdog.feed(watchdog.limit_s(*next_step))
@@ -132,7 +136,13 @@ def run_runner(parent: Parent) -> None:
     scope = ""
     while True:
         with remote.idle():
-            request, stop = inbox.requests.get()
+            turn, stop = inbox.requests.next()
+        if isinstance(turn, Hold):
+            parent.send(ReplyPart(turn.id, (Holding(),)))
+            stop.wait()
+            parent.send(ReplyPart(turn.id, (STOPPED,)))
+            continue
+        request = turn
         if request.scope != scope:
             scope = request.scope
             llama.reset()  # type: ignore[no-untyped-call]

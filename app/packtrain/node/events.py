@@ -6,16 +6,13 @@ from msgspec import Struct
 
 from packtrain.chat.archive import ChatEntry
 from packtrain.chat.conversation import Conversation, Draft
-from packtrain.errors import PacktrainError, Problem
 from packtrain.models.repositories import Variant
-from packtrain.planning.memory import counted_as_used
+from packtrain.node.loading.model_state import ModelState, Waiting
 from packtrain.planning.plan import Plan
 from packtrain.planning.values import Device
-from packtrain.protocol.content import Transfer
-from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Address, Sharing
-from packtrain.protocol.runner import Placed
+from packtrain.protocol.runner import Queued
 
 
 class Computer(Struct, frozen=True):
@@ -46,22 +43,6 @@ class Computer(Struct, frozen=True):
     # A plain rpc-server's name and fingerprint are its address, and it may have announced another name.
     is_server: bool = False
     announced_as: str = ""
-
-
-class ActiveModel(Struct, frozen=True):
-    header: ModelHeader
-    # The node that has its file.
-    holder: str
-    plan: Plan
-    placed: tuple[Placed, ...]
-    load_s: float
-    transfers: tuple[Transfer, ...] = ()
-    # It was loaded on the other computer already, and we only attached to it.
-    was_running: bool = False
-
-    @property
-    def counted_as_used(self) -> dict[str, int]:
-        return counted_as_used(self.plan, {each.id: each.memory for each in self.placed})
 
 
 class Download(Struct, frozen=True):
@@ -113,39 +94,33 @@ class LoadProgress(Struct, frozen=True):
 
 
 class ModelChanged(Struct, frozen=True):
-    """None means that no model is loaded. `problem` says why, unless it was ejected or idle."""
-
-    model: ActiveModel | None
-    problem: str = ""
-    lost: tuple[str, ...] = ()
-    # It will be loaded again for the next message.
-    will_return: bool = False
+    state: ModelState
 
 
 class Recovering(Struct, frozen=True):
-    """A reply is held up while the model is loaded again. LoadProgress follows, and ModelChanged ends it."""
+    """A reply is held up while the model is loaded again. Waiting or LoadProgress follows."""
 
     # Empty if the model was only idle.
     problem: str
     lost: tuple[str, ...]
 
 
-def alarm_for(error: PacktrainError) -> tuple[str, tuple[str, ...]]:
-    """The problem and the lost devices to show when a model has gone: none if it was only idle."""
-    return ("", ()) if error.kind == "idle" else (str(error), error.lost)
+class RecoveryEnded(Struct, frozen=True):
+    """Among a reply's own events: it goes on after a fault, of which `note` tells."""
 
-
-class Waiting(Struct, frozen=True):
-    """Recovery cannot go on yet. With a `proposal`, it could after a long transfer, if the user agrees."""
-
-    reason: Problem
-    proposal: Plan | None = None
+    note: str
 
 
 class OriginalPlanAvailable(Struct, frozen=True):
-    """The computers that were lost are back, so Recovery.restore would work."""
+    """The computers that were lost are back, so ModelManager.restore would work."""
 
     plan: Plan
+
+
+class SwitchBackFailed(Struct, frozen=True):
+    """The policy was to go back to that plan unasked, and that did not work."""
+
+    problem: str
 
 
 class ConversationChanged(Struct, frozen=True):
@@ -172,10 +147,6 @@ class StorageProblem(Struct, frozen=True):
     is_over: bool = False
 
 
-class Queued(Struct, frozen=True):
-    """The chat's reply waits for another program's, until the conversation next changes."""
-
-
 class PromptProgress(Struct, frozen=True):
     fraction: float
 
@@ -197,6 +168,7 @@ Event = (
     | Recovering
     | Waiting
     | OriginalPlanAvailable
+    | SwitchBackFailed
     | ConversationChanged
     | ChatOpened
     | ChatsListed

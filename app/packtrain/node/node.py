@@ -1,32 +1,29 @@
 """Packtrain on one computer, as the front ends see it."""
 
 import asyncio
-import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import Self
 
 from packtrain.models.library import Library
 from packtrain.network.identity import Identity
 from packtrain.network.link_speed import LinkSpeeds
 from packtrain.node import doctor
-from packtrain.node.chatting import Chatting
 from packtrain.node.checkup.running import check_fully
 from packtrain.node.downloads import Downloads
 from packtrain.node.events import Emit, Event, LoadProgress
-from packtrain.node.experience import Experience
-from packtrain.node.history import History
-from packtrain.node.loader import Loader
+from packtrain.node.loading.launcher import Launcher
+from packtrain.node.loading.manager import ModelManager
+from packtrain.node.loading.saved_placements import SavedPlacements
+from packtrain.node.loading.snapshot import Surveyor
+from packtrain.node.loading.speed_corrections import SpeedCorrections
 from packtrain.node.local_devices import LocalDevices
 from packtrain.node.models import ModelFinder
 from packtrain.node.pairings import Pairings
 from packtrain.node.pool import Pool
-from packtrain.node.recovery import Recovery
-from packtrain.node.replies import Replies
+from packtrain.node.replies.history import History
 from packtrain.node.servers import Servers
 from packtrain.node.steering import Steering
-from packtrain.node.surveyor import Surveyor
-from packtrain.node.turns import OWNER
 from packtrain.protocol.checkup import Outcome
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import ShareOptions
@@ -54,7 +51,7 @@ def _never_raising(listener: Emit) -> Emit:
 
 
 class Node:
-    """Use it on one event loop. Its parts' methods are the commands; they raise PacktrainError."""
+    """All of one computer's parts, on one event loop. Their methods are the commands."""
 
     def __init__(self, home: Home, emit: Emit) -> None:
         self.home = home
@@ -72,10 +69,12 @@ class Node:
         self.models = ModelFinder(
             home, Library(home, self._database), self.pool, lambda each: emit(LoadProgress(each))
         )
-        self.experience = Experience(self._remembered, peers, links)
-        surveyor = Surveyor(self.local, self.pool, links, self.experience, self.sharing, emit)
-        self.loader = Loader(
-            identity, self.models, self.local, self.pool, surveyor, self.experience, self.sharing, emit
+        self.placements = SavedPlacements(self._remembered, peers)
+        corrections = SpeedCorrections(self._remembered, peers, links)
+        surveyor = Surveyor(self.local, self.pool, links, corrections, self.sharing, emit)
+        launcher = Launcher(identity, self.models.library, self.local, self.pool, self.sharing)
+        self.manager = ModelManager(
+            self.models, self.pool, surveyor, launcher, corrections, self.placements, emit
         )
         self.downloads = Downloads(
             home,
@@ -83,21 +82,18 @@ class Node:
             self._remembered,
             identity,
             self.pool,
-            lambda: surveyor.sites_for_new_model(self.loader.model),
+            lambda: surveyor.sites_for_new_model(self.manager.active),
             emit,
         )
-        self.recovery = Recovery(self.loader, emit)
-        self.replies = Replies(self.loader, self.recovery)
-        self.chat = Chatting(self.loader, self.replies, emit)
-        self.history = History(self._database, self.chat, emit)
+        self.history = History(self._database, self.manager, emit)
+        self.chat = self.history.chat
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.recovery.close()
         await self.downloads.close()
-        await asyncio.gather(self.loader.close(), self.sharing.close(), self.pool.close())
+        await asyncio.gather(self.manager.close(), self.sharing.close(), self.pool.close())
         await self.history.close()
         self._database.close()
 
@@ -106,17 +102,6 @@ class Node:
         await asyncio.gather(
             self.pool.watch(), self.local.refresh(), self.sharing.attach(), self.downloads.restore()
         )
-
-    @contextlib.asynccontextmanager
-    async def after_any_program(self) -> AsyncIterator[None]:
-        """For the user's own load. It lets a program's reply end, unless that is waiting for a computer."""
-        turns = self.replies.turns
-        is_the_chats_turn = turns.holder == OWNER and self.chat.is_replying
-        async with contextlib.AsyncExitStack() as stack:
-            if turns.is_taken and self.loader.held and not is_the_chats_turn:
-                self.loader.emit(LoadProgress(Progress("Waiting for a reply to another program to end", 0)))
-                await stack.enter_async_context(turns.taken(OWNER, asyncio.Event()))
-            yield
 
     async def examine(self) -> list[doctor.Finding]:
         return await doctor.examine(self.local, self.pool, self.sharing)

@@ -49,6 +49,13 @@ def summary(plan: Plan, opening: str = "About") -> str:
     )
 
 
+def describe(plan: Plan) -> str:
+    """A plan in one line, for the log."""
+    layers = ", ".join(f"{each.layers} on {each.device.id}" for each in plan.layout.stages)
+    context = plan.options.context_length
+    return f"runs on {plan.layout.runs_on}; layers: {layers}; context: {context}. {summary(plan)}"
+
+
 def warnings(plan: Plan) -> list[str]:
     cost, found = plan.cost, []
     if servers := plan.layout.servers:

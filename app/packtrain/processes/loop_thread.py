@@ -23,7 +23,7 @@ class LoopThread:
         self._pid = os.getpid()
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
-        self._resources = contextlib.AsyncExitStack()
+        self.resources = contextlib.AsyncExitStack()
         self._thread = start_thread(self._run)
 
     @property
@@ -49,7 +49,7 @@ class LoopThread:
     def hold(self, resource: AbstractAsyncContextManager[T]) -> T:
         """Enters it, until `close`. A failure closes this."""
         try:
-            return self.call(self._resources.enter_async_context(resource))
+            return self.call(self.resources.enter_async_context(resource))
         except BaseException:
             self.close()
             raise
@@ -58,15 +58,15 @@ class LoopThread:
         self.is_closed = True
         self.call_soon(self._closing.set)
 
-    def close(self) -> None:
+    def close(self, deadline_s: float | None = None) -> None:
         self.begin_closing()
         if not sys.is_finalizing():  # by then the thread has been stopped
-            self._thread.join()
+            self._thread.join(deadline_s)
 
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._closing.wait())
-            runner.run(self._resources.aclose())
+            runner.run(self.resources.aclose())
 
 
 def run_apart(work: Coroutine[Any, Any, T]) -> T:

@@ -3,7 +3,7 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from threading import Thread
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,16 @@ async def first_of(*work: Awaitable[T]) -> T:
         return next(task for task in tasks if task.done()).result()
     finally:
         await cancel(*tasks)
+
+
+async def unless_set(event: asyncio.Event, work: Awaitable[T], error: type[Exception]) -> T:
+    """The work's result. Cuts it short, and raises `error`, if the event is set first."""
+
+    async def raise_when_set() -> NoReturn:
+        await event.wait()
+        raise error
+
+    return await first_of(raise_when_set(), work)
 
 
 def start_thread(work: Callable[..., object], *arguments: object) -> Thread:

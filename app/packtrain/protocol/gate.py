@@ -13,7 +13,7 @@ DEFAULT_PORT = 17451
 
 # A gate opens every connection with this and its version; the client answers with a Service. TLS follows.
 BANNER = b"packtrain"
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 
 HEARTBEAT_S = 0.25
 SILENCE_LIMIT_S = 5.0

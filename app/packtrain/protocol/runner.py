@@ -1,5 +1,6 @@
 """Messages to and from a runner. They are the same over a pipe and through a gate."""
 
+import secrets
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -8,17 +9,24 @@ from packtrain.errors import PacktrainError, Problem
 from packtrain.planning.plan import Memory, Plan
 from packtrain.protocol.content import ContentId, Manifest, Transfer
 from packtrain.protocol.engine import ModelHeader
-from packtrain.protocol.framing import Message
+from packtrain.protocol.framing import Message, Progress
 from packtrain.protocol.gate import Address, Contact
 
 Role = Literal["system", "user", "assistant", "tool"]
 Ending = Literal["finished", "stopped", "max_tokens", "context_full"]
 # The part of a request that is at fault. "context" is a prompt that does not fit.
 Fault = Literal["", "context", "messages", "prompt", "schema", "tools", "logit_bias"]
+RequestId = Annotated[str, Meta(pattern=r"\A[\w-]{0,32}\Z")]
+# The scope of the user's own requests.
+OWNER = ""
+
+
+def new_request_id() -> str:
+    return secrets.token_hex(5)
 
 
 class Load(Message, frozen=True):
-    """Only a runner's own parent sends this, so no other node can name a path."""
+    """What a runner is to load. Only its own parent sends this, so no other node can name a path."""
 
     paths: tuple[str, ...]
     header: ModelHeader
@@ -116,7 +124,7 @@ class Sampling(Struct, frozen=True):
     logit_bias: tuple[tuple[int, float], ...] = ()
 
 
-class Reading(Message, frozen=True):
+class PromptInfo(Message, frozen=True):
     """What the runner made of a conversation. It comes before the reply's first token."""
 
     # Without the reply's own.
@@ -129,12 +137,14 @@ class Reading(Message, frozen=True):
 
 
 class Generate(Message, frozen=True):
+    """A request for one reply. ReplyParts answer it."""
+
     messages: tuple[ChatMessage, ...]
     sampling: Sampling
     # Tokens of the reply that are already shown. It goes on from there.
     reply_start: tuple[int, ...] = ()
     # The conversation's latest. Turns that it dropped stay dropped, so that the context can be reused.
-    earlier: Reading | None = None
+    earlier: PromptInfo | None = None
     # Whether the oldest turns may be left out to make room.
     may_trim: bool = True
     # Text or token ids to go on from, in place of the messages and their template.
@@ -144,13 +154,35 @@ class Generate(Message, frozen=True):
     tools: Tools | None = None
     # Each token then comes with an Inspection.
     inspect: bool = False
-    # Who is asking: empty for the user's own chats, or else the calling computer. What was read for one scope
+    # Who is asking: OWNER for the user's own chats, or else the calling computer. What was read for one scope
     # is never reused for another, since the time saved would tell how much of a guess was right.
-    scope: str = ""
+    scope: str = OWNER
+    # LoadedModel gives it one, which the logs of both computers show.
+    id: RequestId = ""
+
+
+class Hold(Message, frozen=True):
+    """A request for a turn in which nothing is written, as a change of model needs. It lasts until Stop."""
+
+    id: RequestId
+    scope: str
+
+
+Request = Generate | Hold
 
 
 class Stop(Message, frozen=True):
-    pass
+    """Ends that request, or gives up its place. Done follows."""
+
+    request: RequestId
+
+
+class Queued(Message, frozen=True):
+    """The request waits for another scope's."""
+
+
+class Holding(Message, frozen=True):
+    """A Hold's turn has come."""
 
 
 class Inspection(Struct, frozen=True):
@@ -163,7 +195,7 @@ class Inspection(Struct, frozen=True):
 
 
 class Token(Message, frozen=True, omit_defaults=True):
-    """`text` is empty while a character is still incomplete."""
+    """One token of a reply. `text` is empty while a character is still incomplete."""
 
     id: int
     text: str
@@ -171,6 +203,8 @@ class Token(Message, frozen=True, omit_defaults=True):
 
 
 class Done(Message, frozen=True):
+    """The end of a reply, and what it took."""
+
     ending: Ending
     tokens: int
     prompt_tokens: int
@@ -184,11 +218,24 @@ class Done(Message, frozen=True):
     round_trips: int = 0
 
 
+STOPPED = Done("stopped", 0, 0, 0, 0.0, 0.0)
+
+
 class Rejected(Message, frozen=True):
     """This request cannot be served, but the model is still loaded."""
 
     problem: Problem
     fault: Fault = ""
+
+
+ReplyEvent = Token | Progress | PromptInfo | Queued | Holding | Done
+
+
+class ReplyPart(Message, frozen=True):
+    """The next events of one request. Done or Rejected is its last."""
+
+    request: str
+    events: tuple[ReplyEvent | Rejected, ...]
 
 
 class RejectedError(PacktrainError):

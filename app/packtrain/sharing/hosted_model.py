@@ -2,40 +2,51 @@
 
 import asyncio
 import contextlib
+import logging
 import time
+import weakref
 
 from packtrain.errors import PacktrainError
 from packtrain.processes.channel import Channel
-from packtrain.processes.child import Child, ChildDiedError
-from packtrain.processes.runner import RunnerLink
+from packtrain.processes.child import ChildDiedError
+from packtrain.processes.runner import RunnerSession
 from packtrain.processes.tasks import Background, first_of
-from packtrain.protocol.framing import Message
 from packtrain.protocol.hosting import Eject, Ejected, Running
-from packtrain.protocol.runner import Generate, Loaded, Park, Rejected, RejectedError, Stop
+from packtrain.protocol.runner import (
+    Park,
+    Rejected,
+    RejectedError,
+    ReplyEvent,
+    ReplyPart,
+    Request,
+    Stop,
+)
 from packtrain.sharing.estate import Estate
 from packtrain.sharing.ledger import Account
+
+log = logging.getLogger(__name__)
 
 CHECK_S = 1.0
 
 
 class HostedModel:
+    """A runner that the gate keeps for one borrower, whose programs attach to it."""
+
     def __init__(
         self,
         estate: Estate,
         borrower: bytes,
         running: Running,
         account: Account,
-        runner: Child,
-        loaded: Loaded,
+        runner: RunnerSession,
     ) -> None:
         self.borrower = borrower
         self.running = running
         self.account = account
-        self.loaded = loaded
+        self.loaded = runner.loaded
         self.ending: PacktrainError | None = None
         self._estate = estate
         self._runner = runner
-        self._link = RunnerLink(runner)
         self._clients = self._replies = 0
         self._is_ejected = False
         self._used_at = time.monotonic()
@@ -45,7 +56,7 @@ class HostedModel:
         """Holds the runner, its memory and its files until it is unloaded."""
         async with resources:
             try:
-                await first_of(self._link.listen(), self.account.recalled(), self._watch())
+                await first_of(self._runner.listen(), self.account.recalled(), self._watch())
             except ChildDiedError as death:
                 self._estate.speeds.suspect(self.account.held)
                 lost = tuple(
@@ -60,6 +71,9 @@ class HostedModel:
                 self.ending = self.ending or PacktrainError(
                     f"{self._estate.name} stopped sharing", "start it again there"
                 )
+                log.info(
+                    "Unloading %s of %s: %s", self.running.name, self.account.borrower, self.ending.cause
+                )
                 self._estate.ledger.park(self.account, True)
                 self._ended.set()
 
@@ -68,7 +82,7 @@ class HostedModel:
         self.account.recall("The model was ejected")
         await self.account.closed.wait()
 
-    async def serve(self, channel: Channel, requests: asyncio.Queue[Generate | Stop | Eject]) -> None:
+    async def serve(self, channel: Channel, requests: asyncio.Queue[Request | Stop | Eject]) -> None:
         """One of the borrower's programs, until it ejects or the model is lost."""
         self._count_client(+1)
         try:
@@ -79,34 +93,37 @@ class HostedModel:
             await self.eject()
         channel.send(Ejected((self.running.name,)))
 
-    async def _answer(self, channel: Channel, requests: asyncio.Queue[Generate | Stop | Eject]) -> Eject:
-        stop, replies = asyncio.Event(), Background()
+    async def _answer(self, channel: Channel, requests: asyncio.Queue[Request | Stop | Eject]) -> Eject:
+        replies, stops = Background(), weakref.WeakValueDictionary[str, asyncio.Event]()
         try:
             while not isinstance(request := await requests.get(), Eject):
-                stop.set()
-                if isinstance(request, Generate):
-                    stop = asyncio.Event()
-                    replies.start(self._reply(channel, request, stop))
+                if not isinstance(request, Stop):
+                    replies.start(
+                        self._reply(channel, request, stops.setdefault(request.id, asyncio.Event()))
+                    )
+                elif stop := stops.get(request.request):
+                    stop.set()
             return request
         finally:
             await replies.close()
 
-    async def _reply(self, channel: Channel, request: Generate, stop: asyncio.Event) -> None:
-        arrived: list[Message] = []
+    async def _reply(self, channel: Channel, request: Request, stop: asyncio.Event) -> None:
+        arrived: list[ReplyEvent | Rejected] = []
 
         def flush() -> None:
-            channel.send(*arrived)
+            channel.send(ReplyPart(request.id, tuple(arrived)))
             arrived.clear()
 
-        def relay(message: Message) -> None:
+        def relay(event: ReplyEvent | Rejected) -> None:
             """Tokens that came in one write leave in one packet."""
             if not arrived:
                 asyncio.get_running_loop().call_soon(flush)
-            arrived.append(message)
+            arrived.append(event)
 
         self._replies += 1
         try:
-            relay(await self._link.generate(request, relay, stop))
+            async for event in self._runner.request(request, stop):
+                relay(event)
         except RejectedError as error:
             relay(Rejected(error.problem, error.fault))
         except PacktrainError:
@@ -127,7 +144,7 @@ class HostedModel:
         self._used_at = time.monotonic()
         if not self.ending:
             self._estate.ledger.park(self.account, not self._clients)
-            self._runner.send(Park(not self._clients))
+            self._runner.stream.send(Park(not self._clients))
 
     async def _watch(self) -> None:
         while True:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import secrets
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -10,26 +11,28 @@ from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError, ProtocolError
 from packtrain.network.links import UnreachableError, connect_blocking, keep_pinging
-from packtrain.planning.memory import counted_as_used
+from packtrain.planning.advice import describe
 from packtrain.planning.names import clean_model_name
 from packtrain.planning.placement import no_room_to_run
 from packtrain.planning.plan import Plan
 from packtrain.processes.channel import Channel, SocketChannel
 from packtrain.processes.child import ChildDiedError
 from packtrain.processes.machine import ResidentMemory, default_threads
-from packtrain.processes.runner import loaded_runner
+from packtrain.processes.runner import child_runner
 from packtrain.processes.tasks import Background, first_of, in_steps, start_thread
 from packtrain.protocol.content import FetchModel, Manifest, Transfer
-from packtrain.protocol.framing import Progress
-from packtrain.protocol.gate import HEARTBEAT_S, SILENCE_LIMIT_S, Contact, Heartbeat, Service
+from packtrain.protocol.framing import Progress, plain_text
+from packtrain.protocol.gate import HEARTBEAT_S, SILENCE_LIMIT_S, Contact, Heartbeat, Reserve, Service
 from packtrain.protocol.hosting import Eject, Host, Running, SupplyNeeded
-from packtrain.protocol.runner import Confirmed, Generate, Load, Proceed, Stop
+from packtrain.protocol.runner import Load, Request, Stop
 from packtrain.sharing.catalogue import listed_model
 from packtrain.sharing.estate import Estate
 from packtrain.sharing.hosted_model import HostedModel
 from packtrain.sharing.ledger import Account
 from packtrain.sharing.weights import Weights, open_weights
 from packtrain.storage.peers import Peer
+
+log = logging.getLogger(__name__)
 
 # The holder reports its progress all the while that it hashes.
 HOLDER_SILENCE_LIMIT_S = 30.0
@@ -38,6 +41,8 @@ Report = Callable[[Progress], None]
 
 
 class Hosting:
+    """The models that run here for borrowers: it loads them, or attaches a program to one."""
+
     def __init__(self, estate: Estate, background: Background) -> None:
         self._estate = estate
         self._background = background
@@ -51,12 +56,12 @@ class Hosting:
         return [each for each in self._models if each.borrower == borrower]
 
     async def serve(self, channel: Channel, borrower: Peer, request: Host) -> None:
-        requests: asyncio.Queue[Generate | Stop | Eject] = asyncio.Queue()
+        requests: asyncio.Queue[Request | Stop | Eject] = asyncio.Queue()
 
         async def hear() -> None:
             while True:
                 async with asyncio.timeout(SILENCE_LIMIT_S):
-                    message = await channel.receive(Heartbeat | Generate | Stop | Eject)
+                    message = await channel.receive(Heartbeat | Request | Stop | Eject)
                 if not isinstance(message, Heartbeat):
                     requests.put_nowait(message)
 
@@ -89,6 +94,7 @@ class Hosting:
                 unless_pulled.callback(holder_link.close)
             for model in self.models_of(borrower.certificate):
                 if model.running.content_id == manifest.id and model.running.plan.loads_like(request.plan):
+                    log.info("%s attached to %s", borrower.name, model.running.name)
                     channel.send(replace(model.loaded, transfers=(), was_running=True))
                     return model
                 if model.running.content_id == manifest.id and model.account.parked:
@@ -163,6 +169,7 @@ class Hosting:
         lenders = tuple(estate.lender(each, borrower.certificate) for each in request.lenders)
         await estate.measure()
         self._check_devices(plan)
+        log.info("Loading %s for %s: %s", name, borrower.name, plain_text(describe(plan)))
         async with contextlib.AsyncExitStack() as resources:
             account = resources.enter_context(
                 estate.ledger.opened(Account(borrower.name, runs_here=True, model=name))
@@ -182,10 +189,15 @@ class Hosting:
                 if not fits:
                     raise self._no_room(manifest)
 
-            async def approve(confirmed: Confirmed) -> Proceed:
-                await estate.ledger.reserve(account, replace(plan, memory=confirmed.memory).bytes_on(here))
+            async def reserve(needs: Reserve) -> None:
+                if needs.pid:
+                    account.ram, account.allocated = ResidentMemory(needs.pid), Counter(needs.allocated)
+                else:
+                    await estate.ledger.reserve(account, needs.bytes_by_device)
+
+            async def get_weights() -> Manifest | None:
                 await gather(every, lambda done: report(Progress(f"Sending the model to {here}", done)))
-                return Proceed(manifest if lenders else None)
+                return manifest if lenders else None
 
             async def load() -> HostedModel:
                 checking = f"Checking the model on {here}"
@@ -202,16 +214,15 @@ class Hosting:
                     self._within_limits(plan),
                     lenders,
                 )
-                runner, loaded = await resources.enter_async_context(loaded_runner(load, approve, report))
+                runner = await resources.enter_async_context(child_runner(load, reserve, get_weights, report))
                 weights.close()
-                account.ram = ResidentMemory(runner.pid)
-                account.allocated = Counter(
-                    counted_as_used(plan, {each.id: each.memory for each in loaded.devices})
+                transfers = (
+                    Transfer(here, weights.received_bytes, weights.receiving_s),
+                    *runner.loaded.transfers,
                 )
-                received = Transfer(here, weights.received_bytes, weights.receiving_s)
-                loaded = replace(loaded, transfers=(received, *loaded.transfers), content_id=manifest.id)
+                runner.loaded = replace(runner.loaded, transfers=transfers, content_id=manifest.id)
                 return HostedModel(
-                    estate, borrower.certificate, Running(name, manifest.id, plan), account, runner, loaded
+                    estate, borrower.certificate, Running(name, manifest.id, plan), account, runner
                 )
 
             try:
@@ -219,6 +230,7 @@ class Hosting:
             except ChildDiedError:
                 estate.speeds.suspect(plan.bytes_on(here))
                 raise
+            log.info("Loaded %s for %s", name, borrower.name)
             self._models.append(model)
             self._background.start(model.run(resources.pop_all()))
             return model

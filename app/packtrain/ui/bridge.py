@@ -1,7 +1,6 @@
 """The only way between Qt's thread and the node's."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -12,7 +11,8 @@ from PySide6.QtCore import QObject, Qt, Signal
 from packtrain.errors import PacktrainError
 from packtrain.node.events import Emit, StorageProblem
 from packtrain.node.node import Node
-from packtrain.processes.tasks import Background, start_thread
+from packtrain.processes.loop_thread import LoopThread
+from packtrain.processes.tasks import Background
 from packtrain.storage.home import Home
 from packtrain.storage.salvage import set_aside_if_damaged
 from packtrain.ui.wording import worded
@@ -28,15 +28,15 @@ CLOSE_DEADLINE_S = 10.0
 class Job:
     """A command on its way. Once it is cancelled, neither of its callbacks is called."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, loop: LoopThread) -> None:
         self.is_cancelled = False
         self.task: asyncio.Task[None] | None = None
         self._loop = loop
 
     def cancel(self) -> None:
-        if not self.is_cancelled and not self._loop.is_closed():
+        if not self.is_cancelled:
             self.is_cancelled = True
-            self._loop.call_soon_threadsafe(lambda: self.task and self.task.cancel())
+            self._loop.call_soon(lambda: self.task and self.task.cancel())
 
 
 class Bridge(QObject):
@@ -48,13 +48,9 @@ class Bridge(QObject):
         super().__init__()
         self._on_event = on_event
         self._node: Node | None = None
-        self._is_closed = False
-        self._loop = asyncio.new_event_loop()
-        self._closing = asyncio.Event()
+        self._loop = LoopThread()
         self._jobs = Background()
-        self._resources = contextlib.AsyncExitStack()
         self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
-        self._thread = start_thread(self._run_loop)
 
     def run(
         self,
@@ -80,8 +76,8 @@ class Bridge(QObject):
         def start() -> None:
             job.task = self._jobs.start(perform())
 
-        if not self._is_closed:
-            self._loop.call_soon_threadsafe(start)
+        if not self._loop.is_closed:
+            self._loop.call_soon(start)
         return job
 
     def post(self, call: Callable[[], object]) -> None:
@@ -90,23 +86,11 @@ class Bridge(QObject):
 
     def close(self) -> None:
         """Returns once the node and its children have ended."""
-        if not self._is_closed:
-            self._is_closed = True
-            self._loop.call_soon_threadsafe(self._closing.set)
-            self._thread.join(CLOSE_DEADLINE_S)
+        self._loop.close(CLOSE_DEADLINE_S)
 
     def _deliver(self, call: Callable[[], object]) -> None:
-        if not self._is_closed:
+        if not self._loop.is_closed:
             call()
-
-    def _run_loop(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._serve())
-
-    async def _serve(self) -> None:
-        async with self._resources:
-            await self._closing.wait()
-            await self._jobs.close()
 
     async def _open_node(self) -> Node:
         """Left to the first command, so that a node that cannot open is that command's error."""
@@ -116,5 +100,6 @@ class Bridge(QObject):
             if problem := set_aside_if_damaged(home) or home.full_disk_warning():
                 self.post(partial(self._on_event, StorageProblem(problem)))
             node = Node(home, lambda event: self.post(partial(self._on_event, event)))
-            self._node = await self._resources.enter_async_context(node)
+            self._node = await self._loop.resources.enter_async_context(node)
+            self._loop.resources.push_async_callback(self._jobs.close)
         return self._node

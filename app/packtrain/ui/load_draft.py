@@ -6,14 +6,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packtrain.models.library import Model
+from packtrain.node.loading.forecast import Forecast
+from packtrain.node.loading.snapshot import PoolSnapshot
 from packtrain.node.models import ListedModel
-from packtrain.node.surveyor import Outlook
 from packtrain.planning.adjusting import Split, scaled_to
 from packtrain.planning.plan import Placement
 from packtrain.planning.values import Device
 from packtrain.planning.wishes import nodes_named_in, within
 from packtrain.protocol.framing import Progress
-from packtrain.ui.forecast import Forecast
 
 
 class LoadDraft(Struct, frozen=True):
@@ -23,7 +23,7 @@ class LoadDraft(Struct, frozen=True):
     # A MODEL as on the command line.
     name: str = ""
     model: Model | None = None
-    outlook: Outlook | None = None
+    snapshot: PoolSnapshot | None = None
     # As the user left it, now or last time. It may name devices that are away.
     choice: Placement = Placement()
     forecast: Forecast = Forecast()
@@ -35,7 +35,7 @@ class LoadDraft(Struct, frozen=True):
 
     @property
     def devices(self) -> list[Device]:
-        return self.outlook.devices if self.outlook else []
+        return self.snapshot.devices if self.snapshot else []
 
     @property
     def layers(self) -> int:

@@ -13,13 +13,15 @@ from packtrain.models.fit import Room
 from packtrain.models.shortlist import Shortlist
 from packtrain.node import events
 from packtrain.node.doctor import Finding
-from packtrain.node.events import ActiveModel, Computer, Event
+from packtrain.node.events import Computer, Event
+from packtrain.node.loading.model_state import ActiveModel, ModelState, Ready, Reloading, Unloaded, Waiting
 from packtrain.planning.names import LOCAL
 from packtrain.planning.plan import Plan
 from packtrain.planning.values import CPU, Device
 from packtrain.protocol.checkup import Outcome
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Sharing
+from packtrain.protocol.runner import Queued
 from packtrain.sharing.store import StoreContents
 from packtrain.storage.settings import Settings
 from packtrain.ui.chat_state import ChatList
@@ -101,15 +103,7 @@ class State(Struct, frozen=True):
 
     # None while the loader is closed.
     load_draft: LoadDraft | None = None
-    model: ActiveModel | None = None
-    # Why the model was lost, and the devices that went with it.
-    model_problem: str = ""
-    lost: tuple[str, ...] = ()
-    # A model that was lost, and that the node will load again by itself.
-    returning: ActiveModel | None = None
-    reloading: Literal["recovering", "restoring"] | None = None
-    reload_progress: Progress | None = None
-    waiting: events.Waiting | None = None
+    model_state: ModelState = Unloaded()
     # On offer, since the computers that it needs are back.
     original_plan: Plan | None = None
 
@@ -141,8 +135,27 @@ class State(Struct, frozen=True):
         return self.is_replying or bool(self.outgoing)
 
     @property
+    def model(self) -> ActiveModel | None:
+        """The model, if it is ready."""
+        return self.model_state.model if isinstance(self.model_state, Ready) else None
+
+    @property
+    def chosen_model(self) -> ActiveModel | None:
+        """The model, also while it is lost and will be loaded again."""
+        return None if isinstance(self.model_state, Unloaded) else self.model_state.model
+
+    @property
     def has_model(self) -> bool:
-        return bool(self.model or self.returning)
+        return self.chosen_model is not None
+
+    @property
+    def reloading(self) -> Reloading | None:
+        return self.model_state if isinstance(self.model_state, Reloading) else None
+
+    @property
+    def waiting(self) -> Waiting | None:
+        step = self.reloading and self.reloading.step
+        return step if isinstance(step, Waiting) else None
 
     @property
     def is_first_run(self) -> bool:
@@ -180,9 +193,6 @@ class State(Struct, frozen=True):
     def with_draft(self, draft: Draft) -> "State":
         return replace(self, draft=draft.text, attachments=draft.attachments, editing=draft.editing)
 
-    def done_reloading(self) -> "State":
-        return replace(self, reloading=None, reload_progress=None, waiting=None)
-
     def colour_of(self, device_id: str) -> int:
         return (*self.seen_devices, device_id).index(device_id)
 
@@ -208,18 +218,14 @@ def after(state: State, event: Event) -> State:
         case events.LoadProgress():
             if (draft := state.load_draft) and draft.activity in ("opening", "loading"):
                 return replace(state, load_draft=replace(draft, progress=event.progress))
-            return replace(state, reload_progress=event.progress, waiting=None) if state.reloading else state
+            return state
         case events.ModelChanged():
-            return _with_model(state, event)
-        case events.Recovering():
-            return replace(state.done_reloading(), reloading="recovering", lost=event.lost)
-        case events.Waiting():
-            return replace(state, waiting=event)
+            return replace(state, model_state=event.state, original_plan=None)
+        case events.Recovering() | Waiting() | events.SwitchBackFailed():
+            return state  # lines for a terminal; the model's state says the same
         case events.OriginalPlanAvailable():
             return replace(state, original_plan=event.plan)
         case events.ConversationChanged():
-            if state.reloading == "recovering" and not event.replying:
-                state = state.done_reloading()
             state = replace(state, streamed="", prompt_fraction=0.0, is_queued=False, outgoing=None)
             return replace(state, conversation=event.conversation, is_replying=event.replying)
         case events.ChatOpened(draft=kept):
@@ -231,7 +237,7 @@ def after(state: State, event: Event) -> State:
             return replace(state, problem="") if state.problem == event.problem else state
         case events.StorageProblem():
             return replace(state, problem=event.problem)
-        case events.Queued():
+        case Queued():
             return replace(state, is_queued=True)
         case events.PromptProgress():
             return replace(state, prompt_fraction=event.fraction)
@@ -239,16 +245,3 @@ def after(state: State, event: Event) -> State:
             return replace(state, streamed=state.streamed + event.text)
         case _:
             assert_never(event)
-
-
-def _with_model(state: State, event: events.ModelChanged) -> State:
-    # A reload begins by unloading whatever is left of the model.
-    will_return = not event.model and (event.will_return or bool(state.reloading and not event.problem))
-    return replace(
-        state.done_reloading() if event.model else state,
-        model=event.model,
-        returning=(state.model or state.returning) if will_return else None,
-        model_problem=event.problem,
-        lost=event.lost,
-        original_plan=None,
-    )

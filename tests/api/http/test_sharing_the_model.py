@@ -11,10 +11,12 @@ from packtrain.api.http import server
 from packtrain.api.http.listening import listening
 from packtrain.api.http.responses import ChatShape
 from packtrain.api.http.server import api_server
-from packtrain.node import turns
-from packtrain.node.events import Queued, Recovering
-from packtrain.node.serving import Serving
+from packtrain.node.events import Recovering
+from packtrain.node.loading import manager
+from packtrain.node.loading.loaded_model import LoadedModel
+from packtrain.node.replies.serving import Serving
 from packtrain.planning.plan import Placement
+from packtrain.protocol.runner import Done, PromptInfo, Queued
 from tests.support.nodes import borrow, crash_after, events_of, greedy, last_reply, load
 from tests.support.openai_calls import TOOLS, asking, following
 from tests.support.random_models import write_random_model
@@ -39,17 +41,25 @@ async def client(node, tmp_path):
 
 @pytest.fixture
 def endings(node, monkeypatch):
-    """How each reply ended in the runner."""
-    found, write = [], node.replies.write
+    """How each reply that the runner began has ended."""
+    found, generate = [], LoadedModel.generate
 
-    async def write_and_note(*arguments):
-        found.append("under way")
-        done = await write(*arguments)
-        found[-1] = done.ending
-        return done
+    async def generate_and_note(*arguments):
+        place = None
+        async for event in generate(*arguments):
+            if isinstance(event, PromptInfo):
+                place = len(found)
+                found.append("under way")
+            elif isinstance(event, Done) and place is not None:
+                found[place] = event.ending
+            yield event
 
-    monkeypatch.setattr(node.replies, "write", write_and_note)
+    monkeypatch.setattr(LoadedModel, "generate", generate_and_note)
     return found
+
+
+def waiting(node):
+    return len(node.manager.waiting)
 
 
 def ask(client, **fields):
@@ -57,16 +67,15 @@ def ask(client, **fields):
 
 
 async def test_hanging_up_or_a_stop_string_stops_the_runner(node, client, endings):
-    queue = node.replies.turns
     stream = await ask(client, stream=True)
     queued, whole = ask(client), ask(client)
-    await eventually(lambda: queue.waiting == 2)
+    await eventually(lambda: waiting(node) == 2)
     queued.cancel()
-    await eventually(lambda: queue.waiting == 1)
+    await eventually(lambda: waiting(node) == 1)
     await stream.close()
     await eventually(lambda: len(endings) == 2)
     whole.cancel()
-    await eventually(lambda: not queue.is_taken)
+    await eventually(lambda: "under way" not in endings)
     assert (await ask(client, stop=" ")).choices[0].finish_reason == "stop"
     assert endings == ["stopped"] * 3
 
@@ -75,15 +84,15 @@ async def test_hanging_up_or_a_stop_string_stops_the_runner(node, client, ending
 
 
 async def test_the_queue_is_bounded_and_the_chat_does_not_wait_behind_it(node, client, endings, monkeypatch):
-    monkeypatch.setattr(turns, "MOST_WAITING_FOR_ONE", 2)
+    monkeypatch.setattr(manager, "MOST_WAITING_FOR_ONE", 2)
     stream = await ask(client, stream=True)
     backlog = [ask(client, stop=" ") for _ in range(2)]
-    await eventually(lambda: node.replies.turns.waiting == 2)
+    await eventually(lambda: waiting(node) == 2)
     with pytest.raises(openai.RateLimitError):
         await ask(client)
     chatting = asyncio.create_task(node.chat.send("Hello", greedy(3)))
-    await eventually(lambda: node.replies.turns.waiting == 3)
-    assert events_of(node, Queued)
+    await eventually(lambda: waiting(node) == 3)
+    await eventually(lambda: events_of(node, Queued))
     await stream.close()
     await asyncio.gather(chatting, *backlog)
     assert endings == ["stopped", "max_tokens", "stopped", "stopped"]
@@ -97,17 +106,17 @@ async def test_another_model_is_loaded_on_request_and_only_between_replies(node,
 
     stream = await ask(client, stream=True)
     switching = ask(client, model="caller", tools=TOOLS)
-    await eventually(lambda: node.replies.turns.waiting == 1)
+    await eventually(lambda: waiting(node) == 1)
     chatting = asyncio.create_task(node.chat.send("Hello", greedy(3)))
-    await eventually(lambda: node.replies.turns.waiting == 2)
-    assert node.replies.model_name == "Mule"
+    await eventually(lambda: waiting(node) == 2)
+    assert node.manager.name == "Mule"
     await stream.close()
     await chatting
     assert (last_reply(node).model, (await switching).model) == ("Mule", "Caller")
 
     await check_tool_calls(client, await switching)
     assert (await ask(client, model="Mule", max_tokens=1)).model == "Mule"
-    assert node.loader.model.plan.options.context_length == LONG_CONTEXT
+    assert node.manager.active.plan.options.context_length == LONG_CONTEXT
 
 
 async def test_the_windows_list_of_models_waits_for_no_computer_that_is_away(node, computer, monkeypatch):
@@ -115,7 +124,7 @@ async def test_the_windows_list_of_models_waits_for_no_computer_that_is_away(nod
     await asyncio.to_thread(desk.sharing.stop)
     await node.pool.watch()
     await eventually(lambda: node.pool.lender("desk").problem and not node.pool.lender("desk").is_connected)
-    monkeypatch.setattr(node.pool, "find", lambda lender: pytest.fail("it looked for desk"))
+    monkeypatch.setattr(node.pool.lender("desk"), "find", lambda: pytest.fail("it looked for desk"))
     assert await Serving(node).names() == []
 
 
@@ -159,52 +168,64 @@ async def test_ejecting_ends_a_stream_and_no_backlog_or_retry_loads_the_model_ag
     node.models.library.add(tmp_path / "Mule.gguf")
     stream = await ask(client, stream=True)
     queued = ask(client.with_options(max_retries=2), model="Mule", max_tokens=1)
-    await eventually(lambda: node.replies.turns.waiting == 1)
-    await node.loader.eject()
+    await eventually(lambda: waiting(node) == 1)
+    await node.manager.eject()
     with pytest.raises(openai.APIError, match="unloaded"):
         async for _ in stream:
             pass
     with pytest.raises(openai.InternalServerError, match="send the request again"):
         await queued
-    assert not node.loader.model
+    assert not node.manager.active
 
 
 async def test_the_users_load_lets_a_programs_reply_end_first(node, client, endings, tmp_path):
-    async def load_another():
-        async with node.after_any_program():
-            await load(node, write_random_model(tmp_path / "Pony.gguf", layers=2))
-
+    pony = await node.manager.plan(
+        str(write_random_model(tmp_path / "Pony.gguf", layers=2)), Placement(threads=1)
+    )
     stream = await ask(client, stream=True)
-    loading = asyncio.create_task(load_another())
+    loading = asyncio.create_task(node.manager.load(pony))
     for_any_model = ask(client, model="", max_tokens=1)
-    await eventually(lambda: node.replies.turns.waiting == 2)
+    await eventually(lambda: waiting(node) == 2)
     await stream.close()
     await loading
-    assert (await for_any_model).model == node.replies.model_name == "Pony"
+    assert (await for_any_model).model == node.manager.name == "Pony"
     assert endings[0] == "stopped"
 
 
 async def test_the_users_load_lets_a_stream_end_also_while_the_chat_waits(node, client, endings, tmp_path):
-    async def load_another():
-        async with node.after_any_program():
-            await load(node, write_random_model(tmp_path / "Pony.gguf", layers=2))
-
+    pony = await node.manager.plan(
+        str(write_random_model(tmp_path / "Pony.gguf", layers=2)), Placement(threads=1)
+    )
     stream = await ask(client, stream=True)
     chatting = asyncio.create_task(node.chat.send("Hello", greedy(3)))
-    await eventually(lambda: node.replies.turns.waiting == 1)
-    loading = asyncio.create_task(load_another())
-    await eventually(lambda: node.replies.turns.waiting == 2 or loading.done())
+    await eventually(lambda: waiting(node) == 1)
+    loading = asyncio.create_task(node.manager.load(pony))
+    await eventually(lambda: waiting(node) == 2 or loading.done())
     assert endings == ["under way"]
     await stream.close()
     await asyncio.gather(chatting, loading)
-    assert (endings, node.replies.model_name) == (["stopped", "max_tokens"], "Pony")
+    assert (endings, node.manager.name) == (["stopped", "max_tokens"], "Pony")
+
+
+async def test_a_change_of_model_does_not_wait_behind_a_backlog(node, client, tmp_path):
+    pony = await node.manager.plan(
+        str(write_random_model(tmp_path / "Pony.gguf", layers=2)), Placement(threads=1)
+    )
+    stream = await ask(client, stream=True)
+    backlog = [ask(client, model="", max_tokens=1) for _ in range(3)]
+    await eventually(lambda: waiting(node) == 3)
+    loading = asyncio.create_task(node.manager.load(pony))
+    await eventually(lambda: waiting(node) == 4)
+    await stream.close()
+    await loading
+    assert [(await each).model for each in backlog] == ["Pony"] * 3
 
 
 async def test_a_failure_of_our_own_is_not_blamed_on_the_callers_body(node, client, monkeypatch):
-    async def fail(*arguments):
+    def fail(*arguments):
         raise BrokenPipeError
 
-    monkeypatch.setattr(node.replies, "write", fail)
+    monkeypatch.setattr(LoadedModel, "generate", fail)
     for stream in (False, True):
         with pytest.raises(openai.InternalServerError, match="log has the details"):
             await ask(client, stream=stream)

@@ -56,11 +56,11 @@ def test_the_switch_serves_the_library_and_is_remembered(tiny_model):
 
 def test_a_load_waits_for_a_programs_reply_and_cancelling_it_ejects_nothing(tiny_model):
     async def reply_to_a_program(node):
-        async with node.replies.turns.taken("program", asyncio.Event()):
+        async with node.manager.current.between_replies("program", asyncio.Event()):
             await asyncio.Future()
 
     async def is_loaded(node):
-        return bool(node.loader.held)
+        return bool(node.manager.active)
 
     with open_window() as user:
         bridge, answers = user.window.controls.bridge, []

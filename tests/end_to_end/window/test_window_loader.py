@@ -110,7 +110,7 @@ def test_the_last_choice_is_remembered_and_adapts_while_a_device_is_away(user, p
     user.load(tiny_model, layers_on=(there, 3))
     click(user.chat.header.change)
     user.wait_for_plan()
-    assert not user.state.load_draft.outlook.remarks  # the model that would make way is not in the way
+    assert not user.state.load_draft.snapshot.remarks  # the model that would make way is not in the way
     click(user.loader.cancel)
     click(user.chat.header.eject)
     paired_desk.run("pause")

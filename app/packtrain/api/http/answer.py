@@ -1,20 +1,20 @@
 """One request's reply, from its place in the queue to its last piece."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from packtrain.api.http.requests import Asked
 from packtrain.chat.reply_parser import Piece, ReplyParser
 from packtrain.errors import PacktrainError
-from packtrain.node.replies import STOPPED
-from packtrain.node.serving import Serving
-from packtrain.protocol.framing import Progress
-from packtrain.protocol.runner import Reading, Token
+from packtrain.node.events import RecoveryEnded
+from packtrain.node.replies.serving import Serving
+from packtrain.protocol.runner import STOPPED, Done, PromptInfo, ReplyEvent, Token
 
 
 class Answer:
-    """It is written at the model's pace, so a caller who reads slowly holds up nobody."""
+    """One request's reply, collected at the model's pace, so that a slow reader holds up nobody."""
 
     def __init__(self, asked: Asked) -> None:
         self.stop = asyncio.Event()
@@ -31,7 +31,10 @@ class Answer:
         self, serving: Serving, model: str, caller: str, on_model: Callable[[str], object] = lambda name: None
     ) -> None:
         try:
-            self._done = await serving.answer(model, self._request, caller, self._take, self.stop, on_model)
+            events = serving.generate(model, self._request, caller, self.stop, on_model)
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    self._take(event)
             self._is_cut_short = not self._parser.is_over and self._done.ending != "finished"
             self._pieces += self._parser.end()
         except asyncio.CancelledError:
@@ -69,8 +72,8 @@ class Answer:
             "prompt_tokens_details": {"cached_tokens": min(self._done.reused_tokens, self._prompt_tokens)},
         }
 
-    def _take(self, message: Token | Progress | Reading) -> None:
-        if isinstance(message, Reading) and not self._has_begun:
+    def _take(self, message: ReplyEvent | RecoveryEnded) -> None:
+        if isinstance(message, PromptInfo) and not self._has_begun:
             self._has_begun, self._prompt_tokens = True, message.prompt_tokens
             self._pieces += self._parser.feed(message.opening)
         elif isinstance(message, Token) and not self._parser.is_over:
@@ -78,4 +81,6 @@ class Answer:
             self._pieces += self._parser.feed(message.text)
             if self._parser.is_over:
                 self.stop.set()
+        elif isinstance(message, Done):
+            self._done = message
         self._has_news.set()

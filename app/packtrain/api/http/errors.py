@@ -3,8 +3,8 @@
 from typing import Any
 
 from packtrain.errors import PacktrainError
-from packtrain.node.serving import NoSuchModelError
-from packtrain.node.turns import QueueFullError
+from packtrain.node.loading.manager import QueueFullError
+from packtrain.node.replies.serving import NoSuchModelError
 from packtrain.processes.runner import UnloadedError
 from packtrain.protocol.runner import RejectedError
 

@@ -14,7 +14,7 @@ from packtrain.api.http.listening import Listening
 from packtrain.api.http.requests import Asked, chat_request, completion_request
 from packtrain.api.http.responses import ChatShape, CompletionShape, Json, Shape, listed_model
 from packtrain.errors import PacktrainError
-from packtrain.node.serving import Serving
+from packtrain.node.replies.serving import Serving
 from packtrain.processes.tasks import Background
 from packtrain.units import MB, format_size
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packtrain.node.benchmark import Timings
+from packtrain.node.replies.benchmark import Timings
 from packtrain.planning.advice import format_rate
 from packtrain.planning.plan import Cost
 from packtrain.units import MB, format_size

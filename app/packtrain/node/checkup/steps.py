@@ -24,7 +24,7 @@ from packtrain.node.checkup.lending import LENDER, at_home, lender_of, remember_
 from packtrain.node.checkup.sizing import DENSE, WITH_EXPERTS, choose_shape, describe_shape
 from packtrain.node.checkup.trial import inspect, loaded, try_model
 from packtrain.node.doctor import gpu_findings
-from packtrain.node.events import ActiveModel
+from packtrain.node.loading.model_state import ActiveModel
 from packtrain.node.node import Node
 from packtrain.planning.names import LOCAL
 from packtrain.planning.plan import Placement
@@ -183,9 +183,9 @@ class Steps:
         if writing.is_fine:
             async with (
                 self._step(f"{device.name}, the CPU's answers", "Asking the CPU for its answers"),
-                loaded(self._node, path, _on(measured.cpu.id)),
+                loaded(self._node, path, _on(measured.cpu.id)) as on_cpu,
             ):
-                reference = [each.logits for each in await inspect(self._node)]
+                reference = [each.logits for each in await inspect(on_cpu)]
         for way, placement in ways.items() if writing.is_fine else ():
             async with (
                 self._step(f"{device.name}, {way}", f"Trying {device.name}: {way}") as notes,

@@ -1,6 +1,5 @@
 """Loads one model in one way, as any load would, and sees what it does."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 import psutil
 
 from packtrain.errors import PacktrainError
-from packtrain.node.benchmark import time_model
 from packtrain.node.checkup.comparing import (
     PROGRAM_BYTES,
     Comparison,
@@ -17,8 +15,10 @@ from packtrain.node.checkup.comparing import (
     compare_ram,
     compare_speeds,
 )
-from packtrain.node.events import ActiveModel
+from packtrain.node.loading.loaded_model import LoadedModel
+from packtrain.node.loading.model_state import ActiveModel
 from packtrain.node.node import Node
+from packtrain.node.replies.benchmark import time_model
 from packtrain.planning.plan import Placement
 from packtrain.planning.values import Device
 from packtrain.processes.probe import list_devices
@@ -34,26 +34,22 @@ REPLY_S, REPLY_TOKENS = 1.5, (8, 128)
 
 
 @contextlib.asynccontextmanager
-async def loaded(node: Node, path: Path, placement: Placement) -> AsyncIterator[ActiveModel]:
-    outlook, plan = await node.loader.plan(str(path), placement)
-    if plan.refusal:
-        raise PacktrainError(plan.refusal)
+async def loaded(node: Node, path: Path, placement: Placement) -> AsyncIterator[LoadedModel]:
+    node.manager.policy.recovers = False
     try:
-        # Not `load`, whose recovery would hide a fault by going on with another device.
-        yield await node.loader.reload(outlook, plan)
+        await node.manager.load(await node.manager.plan(str(path), placement))
+        yield node.manager.require_model()
     finally:
-        await node.loader.eject()
+        await node.manager.eject()
 
 
-async def inspect(node: Node) -> list[Inspection]:
+async def inspect(model: LoadedModel) -> list[Inspection]:
     """After a prompt, and after each of the single tokens that follow it."""
-    if not (held := node.loader.held):
-        raise node.loader.loss or PacktrainError("The model was unloaded", "try again")
     messages: list[object] = []
     for length in range(len(PROMPT) - SINGLE_TOKENS, len(PROMPT) + 1):
         sampling = Sampling(0, max_tokens=1, endless=True)
         request = Generate((), sampling, may_trim=False, prompt=PROMPT[:length], inspect=True)
-        await held.runner.generate(request, messages.append, asyncio.Event())
+        messages += await model.generate_once(request)
     return [each.inspection for each in messages if isinstance(each, Token) and each.inspection]
 
 
@@ -67,29 +63,30 @@ async def try_model(
 ) -> ActiveModel:
     """`reference` has the CPU's logits. Each comparison is noted at once, as a later one may fail."""
     before = await _as_it_is_now(device)
-    async with loaded(node, path, placement) as model:
-        logits = [each.logits for each in await inspect(node)]
+    async with loaded(node, path, placement) as tried:
+        model = tried.require_runner().model
+        logits = [each.logits for each in await inspect(tried)]
         if reference:
             note(compare_logits(logits, reference))
         cost = model.plan.cost
         prompt_tokens = _within(PROMPT_S * cost.prompt_tokens_per_s, *PROMPT_TOKENS)
         if device.is_gpu:
             # A driver compiles each kernel at its first use, and long prompts have their own.
-            await time_model(node.loader, prompt_tokens, 2, 1, learn=False)
+            await time_model(tried, prompt_tokens, 2, 1, learn=False)
         tokens = _within(REPLY_S * cost.tokens_per_s, *REPLY_TOKENS)
-        timings = await time_model(node.loader, prompt_tokens, tokens, 1, learn=False)
+        timings = await time_model(tried, prompt_tokens, tokens, 1, learn=False)
         for comparison in compare_speeds(cost, timings, model.load_s):
             note(comparison)
         # Last, since a driver takes its scratch memory only when it first needs it.
         if device.is_gpu:
-            note(await _gpu_memory(node, model, before))
+            note(await _gpu_memory(tried, model, before))
         else:
             confirmed = sum(each.confirmed.total for each in model.placed)
             note(compare_ram(confirmed, _resident_bytes(), model.header.size_bytes))
         return model
 
 
-async def _gpu_memory(node: Node, model: ActiveModel, before: Device) -> Comparison:
+async def _gpu_memory(tried: LoadedModel, model: ActiveModel, before: Device) -> Comparison:
     # A split has the device twice: in the runner, and in the lender's worker.
     confirmed = {
         each.id: each.confirmed.total for each in model.placed if each.id.endswith(f"/{before.name}")
@@ -102,7 +99,7 @@ async def _gpu_memory(node: Node, model: ActiveModel, before: Device) -> Compari
     whose = (
         " in the runner (the driver tells of no other process)" if len(confirmed) > 1 else " in the runner"
     )
-    taken = (await inspect(node))[-1].taken_bytes[own]
+    taken = (await inspect(tried))[-1].taken_bytes[own]
     # With unified memory nothing is kept back, and Metal counts all of the file that it maps.
     allowed = model.header.size_bytes + PROGRAM_BYTES if before.uses_ram else before.reserve_bytes
     return compare_gpu_memory(confirmed[own], taken, allowed, whose)

@@ -108,16 +108,11 @@ class ChatActions(Actions):
         self._bridge.run(lambda node: node.chat.stop(), self._store.report)
 
     def agree_to_transfer(self) -> None:
-        self._store.update(waiting=None)
-        self._bridge.run(lambda node: node.recovery.agree_to_transfer(), self._store.report)
+        self._bridge.run(lambda node: node.manager.agree_to_transfer(), self._store.report)
 
     def restore_original(self) -> None:
-        def failed(problem: str) -> None:
-            self._store.become(self._store.state.done_reloading())
-            self._store.report(problem)
-
-        self._store.update(reloading="restoring", original_plan=None)
-        self._bridge.run(lambda node: node.recovery.restore(), failed)
+        self._store.update(original_plan=None)
+        self._bridge.run(lambda node: node.manager.restore(), self._store.report)
 
     def decline_original(self) -> None:
         self._store.update(original_plan=None)

@@ -2,8 +2,9 @@ import asyncio
 
 from msgspec.structs import replace
 
+from packtrain.errors import Problem
+from packtrain.node.loading.forecast import Forecast, foresee, with_quick_figures
 from packtrain.ui.actions.base import Actions
-from packtrain.ui.forecast import Forecast, foresee, with_quick_figures
 from packtrain.ui.load_draft import LoadDraft, in_earnest
 
 
@@ -22,27 +23,27 @@ class DraftActions(Actions):
 
     def _plan_with(self, **changes: object) -> None:
         draft = replace(self._draft, **changes)
-        if draft.outlook:
-            forecast = with_quick_figures(draft.forecast, draft.outlook, in_earnest(draft.placement))
+        if draft.snapshot:
+            forecast = with_quick_figures(draft.forecast, draft.snapshot, in_earnest(draft.placement))
             self._change(**changes, forecast=forecast, is_planning=True)
             self._foresee()
 
     def _foresee(self) -> None:
         """One at a time and only for the latest choice, so that a drag leaves no queue behind."""
-        asked, outlook = self._draft, self._draft.outlook
-        if self._is_foreseeing or not outlook:
+        asked, snapshot = self._draft, self._draft.snapshot
+        if self._is_foreseeing or not snapshot:
             return
 
         def take(forecast: Forecast) -> None:
             self._is_foreseeing = False
-            if self._draft.outlook is outlook and self._draft.choice == asked.choice:
+            if self._draft.snapshot is snapshot and self._draft.choice == asked.choice:
                 self._change(forecast=forecast, is_planning=False)
             else:
                 self._foresee()
 
         self._is_foreseeing = True
         self._bridge.run(
-            lambda _: asyncio.to_thread(foresee, outlook, in_earnest(asked.placement)),
-            lambda problem: take(Forecast(problem=problem)),
+            lambda _: asyncio.to_thread(foresee, snapshot, in_earnest(asked.placement)),
+            lambda problem: take(Forecast(problem=Problem(problem))),
             take,
         )

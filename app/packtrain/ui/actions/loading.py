@@ -1,11 +1,8 @@
-import asyncio
-from pathlib import Path
-
 from msgspec.structs import replace
 
 from packtrain.models.library import Model
+from packtrain.node.loading.snapshot import PoolSnapshot
 from packtrain.node.node import Node
-from packtrain.node.surveyor import Outlook
 from packtrain.planning.plan import Placement
 from packtrain.ui.actions.placing import PlaceActions
 from packtrain.ui.bridge import Bridge
@@ -37,7 +34,7 @@ class LoadActions(PlaceActions):
     def choose_model(self, name: str) -> None:
         async def open_model(node: Node) -> tuple[Model, Placement]:
             model = await node.models.open(name)
-            return model, node.experience.last_choice(model.header)
+            return model, node.placements.last_choice(model.header)
 
         def opened(found: tuple[Model, Placement]) -> None:
             self._change(model=found[0], choice=self.defaults if found[1] == Placement() else found[1])
@@ -67,28 +64,22 @@ class LoadActions(PlaceActions):
         self._track("model", self._bridge.run(introduce, self._fail, lambda _: self._survey()))
 
     def load(self) -> None:
-        draft, outlook = self._draft, self._draft.outlook
-        if not outlook or not draft.can_load:
+        draft, snapshot = self._draft, self._draft.snapshot
+        if not snapshot or not draft.can_load:
             return
 
+        def note_begun() -> None:
+            self._has_begun = True
+
         async def load(node: Node) -> None:
-            # The forecast may be a moment behind the controls.
-            placement = in_earnest(draft.placement)
-            plan = await asyncio.to_thread(outlook.plan, placement)
-            async with node.after_any_program():
-                self._has_begun = True
-                await node.loader.load(outlook, plan, placement)
-            # With any device that is away, so that it is used again once it is back.
-            node.experience.remember_choice(outlook.model.header, in_earnest(draft.choice))
-            if outlook.model.paths and Path(draft.name).is_absolute():
-                node.models.library.note_recent(Path(outlook.model.paths[0]))
+            placement, choice = in_earnest(draft.placement), in_earnest(draft.choice)
+            await node.manager.load_and_remember(snapshot, placement, choice, draft.name, note_begun)
 
         def failed(problem: str) -> None:
             self._fail(problem)
             self._survey()  # most likely, something has changed since the last one
 
         self._has_begun = False
-        self._store.update(returning=None, model_problem="")
         self._change(activity="loading", progress=None, problem="")
         self._track("model", self._bridge.run(load, failed, lambda _: self._loaded(draft.name)))
 
@@ -99,11 +90,9 @@ class LoadActions(PlaceActions):
             self.eject()  # it may have finished while the click was on its way
 
     def eject(self) -> None:
-        def ejected(_: None) -> None:
-            self._store.update(returning=None)
-            self._measure_here()
-
-        self._bridge.run(lambda node: node.loader.eject(), self._store.report, ejected)
+        self._bridge.run(
+            lambda node: node.manager.eject(), self._store.report, lambda _: self._measure_here()
+        )
 
     def _close(self) -> None:
         self._cancel_jobs()
@@ -125,14 +114,14 @@ class LoadActions(PlaceActions):
         if not model:
             return
 
-        def surveyed(outlook: Outlook) -> None:
-            devices = (*outlook.devices, *(site.cpu for site in outlook.sites))
+        def surveyed(snapshot: PoolSnapshot) -> None:
+            devices = (*snapshot.devices, *(site.cpu for site in snapshot.sites))
             self._store.become(self._store.state.having_seen(devices))
-            self._plan_with(outlook=outlook, activity=None)
+            self._plan_with(snapshot=snapshot, activity=None)
 
         self._change(activity="measuring", progress=None)
         job = self._bridge.run(
-            lambda node: node.loader.survey(model, choice, everyone=True), self._fail, surveyed
+            lambda node: node.manager.take_snapshot(model, choice, everyone=True), self._fail, surveyed
         )
         self._track("model", job)
 
@@ -148,7 +137,7 @@ class LoadActions(PlaceActions):
             self._lent_ids = lent
             # The survey may be what brought the change to light.
             if draft and not (
-                draft.outlook and lent == {each.id for each in draft.devices if not each.is_local}
+                draft.snapshot and lent == {each.id for each in draft.devices if not each.is_local}
             ):
                 self._list_models()
                 self._survey()

@@ -42,7 +42,7 @@ class PairActions(Actions):
         self._answer(lambda node: node.pool.add_server(address), lambda _: self.dismiss())
 
     def remove_server(self, server: Computer) -> None:
-        self._answer(lambda node: node.loader.remove_server(server.name), lambda _: self.dismiss())
+        self._answer(lambda node: node.manager.remove_server(server.name), lambda _: self.dismiss())
 
     def greet_server(self, server: Computer) -> None:
         self._bridge.run(lambda node: node.pool.add_server(server.name), self._store.report)

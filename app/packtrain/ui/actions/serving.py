@@ -5,7 +5,7 @@ from packtrain.api.http.access import new_key
 from packtrain.api.http.listening import listening
 from packtrain.network.addresses import EVERYWHERE, LOOPBACK
 from packtrain.node.node import Node
-from packtrain.node.serving import Serving
+from packtrain.node.replies.serving import Serving
 from packtrain.storage.settings import Settings
 from packtrain.ui.actions.base import Actions
 from packtrain.ui.bridge import Bridge

@@ -42,7 +42,7 @@ class Composer(Frame):
         self.box.setPlaceholderText(
             "Send a message" if state.has_model else "Write a message, then load a model"
         )
-        model = state.model or state.returning
+        model = state.chosen_model
         self.reasoning.setVisible(bool(model and model.header.has_reasoning_switch))
         self.reasoning.setChecked(self._actions.chosen_sampling.reasoning)
         used = state.conversation.context_used(model.plan.options.context_length if model else None)

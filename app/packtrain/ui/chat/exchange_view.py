@@ -4,6 +4,8 @@ from PySide6.QtCore import QEvent
 from PySide6.QtWidgets import QApplication, QWidget
 
 from packtrain.chat.conversation import Exchange
+from packtrain.node.loading.model_state import Unloaded
+from packtrain.protocol.framing import Progress
 from packtrain.ui.actions.chatting import ChatActions
 from packtrain.ui.chat.prompt_part import PromptPart
 from packtrain.ui.chat.reply_view import ReplyView
@@ -108,13 +110,13 @@ def _problem(exchange: Exchange, state: State) -> str:
     if exchange.done and exchange.done.ending == "context_full":
         return _CONTEXT_FULL
     # The pane explains a lost model, for as long as it is lost.
-    return "" if exchange.problem == state.model_problem and not state.has_model else exchange.problem
+    return "" if state.model_state == Unloaded(exchange.problem) else exchange.problem
 
 
 def _live_status(exchange: Exchange, state: State) -> str:
-    if state.reloading:
-        lost = f"Lost {' and '.join(map(device_in_sentence, state.lost))}" if state.lost else ""
-        step = how_far(state.reload_progress) if state.reload_progress else "Loading the model again…"
+    if reload := state.reloading:
+        lost = f"Lost {' and '.join(map(device_in_sentence, reload.lost))}" if reload.lost else ""
+        step = how_far(reload.step) if isinstance(reload.step, Progress) else "Loading the model again…"
         return dotted(lost, "Waiting…" if state.waiting else step)
     if state.is_queued:
         return "Waiting for a reply to another program to end…"

@@ -41,7 +41,7 @@ class ChatHeader(Frame):
         )
 
     def show_state(self, state: State) -> None:
-        model = state.model or state.returning
+        model = state.chosen_model
         self.name.setText(model.header.name if model else "No model loaded")
         self.where.say(_whereabouts(state))
         self._layers.setVisible(state.model is not None)
@@ -49,9 +49,10 @@ class ChatHeader(Frame):
             parts = [(state.colour_of(stage.device.id), stage.layers) for stage in model.plan.layout.stages]
             self._layers.show_parts(parts, model.header.profile.layers)
         self.eject.setVisible(model is not None)
-        self.eject.setEnabled(state.reloading != "restoring")
+        is_restoring = state.reloading and state.reloading.reason == "restoring"
+        self.eject.setEnabled(not is_restoring)
         self.change.relabel("Change model" if model else "Load a model", "box")
-        self.change.setEnabled(state.is_ready and state.reloading != "restoring")
+        self.change.setEnabled(state.is_ready and not is_restoring)
 
 
 def _whereabouts(state: State) -> str:
@@ -61,4 +62,4 @@ def _whereabouts(state: State) -> str:
         return "Waiting"
     if state.reloading:
         return "Loading again…"
-    return "Loads again with your next message" if state.returning else ""
+    return "Loads again with your next message" if state.has_model else ""

@@ -1,6 +1,8 @@
 from PySide6.QtWidgets import QWidget
 
+from packtrain.node.loading.model_state import Lost, Reloading, Unloaded, Waiting
 from packtrain.planning.advice import format_rate
+from packtrain.protocol.framing import Progress
 from packtrain.ui.controls import Controls
 from packtrain.ui.look.buttons import Button
 from packtrain.ui.look.layouts import column
@@ -35,24 +37,25 @@ class ModelNotices(QWidget):
 
 
 def _loss(state: State) -> str:
-    if not state.model_problem or state.has_model:
-        return ""
-    return state.model_problem + (" The conversation is kept." if state.conversation.exchanges else "")
+    problem = state.model_state.problem if isinstance(state.model_state, Unloaded) else ""
+    return problem + (" The conversation is kept." if problem and state.conversation.exchanges else "")
 
 
 def _remark(state: State) -> str:
-    if state.waiting:
-        by_itself = "The reply goes on by itself; Stop ends the wait."
-        advice = "Until you agree, the reply waits." if state.waiting.proposal else by_itself
-        return f"{worded(state.waiting.reason)} {advice}"
-    if state.reloading == "restoring":
-        return dotted("Switching back", how_far(state.reload_progress) if state.reload_progress else "")
-    if state.reloading:
-        return ""  # the reply's own line says it
-    if plan := state.original_plan:
-        rate = format_rate(plan.cost.tokens_per_s)
-        return f"The computers that were lost are back. The original plan would run at about {rate} tok/s."
-    if state.returning and state.model_problem:
-        lost = " and ".join(map(device_in_sentence, state.lost)) or "the model"
-        return f"Lost {lost}. Your next message loads the model again."
+    match state.model_state:
+        case Reloading(step=Waiting(reason, proposal)):
+            otherwise = "Until you agree, the reply waits." if proposal else ""
+            return f"{worded(reason)} {otherwise or 'The reply goes on by itself; Stop ends the wait.'}"
+        case Reloading(reason="restoring", step=step):
+            return dotted("Switching back", how_far(step) if isinstance(step, Progress) else "")
+        case Reloading():
+            return ""  # the reply's own line says it
+        case _ if plan := state.original_plan:
+            rate = format_rate(plan.cost.tokens_per_s)
+            return (
+                f"The computers that were lost are back. The original plan would run at about {rate} tok/s."
+            )
+        case Lost(problem=problem, lost=devices) if problem:
+            lost = " and ".join(map(device_in_sentence, devices)) or "the model"
+            return f"Lost {lost}. Your next message loads the model again."
     return ""

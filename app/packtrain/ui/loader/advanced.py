@@ -4,6 +4,7 @@ import os
 
 from PySide6.QtWidgets import QWidget
 
+from packtrain.errors import Problem
 from packtrain.planning.plan import Override, Rule
 from packtrain.planning.values import Device
 from packtrain.ui.actions.loading import LoadActions
@@ -12,7 +13,7 @@ from packtrain.ui.look.buttons import Button, TickBox
 from packtrain.ui.look.fields import Choice, CountChoice, SizeField, TextField, captioned
 from packtrain.ui.look.labels import Label, Paragraph, set_tooltip
 from packtrain.ui.look.layouts import SPACE, Frame, KeyedColumn, SnugScroller, column, row
-from packtrain.ui.wording import counted, device_in_sentence, device_title, dotted, marked
+from packtrain.ui.wording import counted, device_in_sentence, device_title, dotted, marked, worded
 from packtrain.units import format_size
 
 
@@ -35,14 +36,14 @@ class RuleRow(QWidget):
         line = row(self.pattern, Label("→", "muted"), self.device, self.matched, self.remove, grow=0)
         self.setLayout(column(line, self.problem, spacing=3))
 
-    def show_rule(self, rule: Rule, match: Override | str, devices: list[Device]) -> None:
+    def show_rule(self, rule: Rule, match: Override | Problem | None, devices: list[Device]) -> None:
         self.pattern.show_text(rule.pattern)
         self.device.show_options({each.id: marked(device_title(each.id)) for each in devices}, rule.device_id)
-        if isinstance(match, str):
+        if not isinstance(match, Override):
             self.matched.clear()
         else:
             self.matched.setText(dotted(counted(len(match.tensors), "tensor"), format_size(match.bytes)))
-        self.problem.say(match if isinstance(match, str) else "")
+        self.problem.say(worded(match) if isinstance(match, Problem) else "")
 
 
 class Advanced(Frame):
@@ -72,7 +73,7 @@ class Advanced(Frame):
         placement, matches = draft.placement, iter(draft.forecast.matches)
         self.rules.arrange(range(len(placement.rules)))
         for rule, shown in zip(placement.rules, self.rules.widgets.values(), strict=True):
-            shown.show_rule(rule, next(matches, "") if rule.pattern.strip() else "", draft.devices)
+            shown.show_rule(rule, next(matches, None) if rule.pattern.strip() else None, draft.devices)
         self.threads.show_counts(range(1, (os.cpu_count() or 1) + 1), placement.threads, "Automatic")
         self.local_memory.show_size(placement.local_memory)
         self.overflow.setChecked(placement.overflow)

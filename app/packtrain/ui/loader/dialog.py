@@ -59,7 +59,7 @@ class LoaderDialog(Dialog):
         state, draft = self._state, self._state.load_draft
         if not draft:
             return
-        can_plan = bool(draft.outlook) and not draft.is_browsing
+        can_plan = bool(draft.snapshot) and not draft.is_browsing
         self.model.show_draft(draft)
         if can_plan:
             self.options.show_draft(draft)

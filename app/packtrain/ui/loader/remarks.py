@@ -8,7 +8,7 @@ from packtrain.ui.look.buttons import Button
 from packtrain.ui.look.layouts import column
 from packtrain.ui.look.notice import Notice
 from packtrain.ui.state import State
-from packtrain.ui.wording import computer_in_sentence
+from packtrain.ui.wording import computer_in_sentence, worded
 
 
 class Remarks(QWidget):
@@ -27,14 +27,16 @@ class Remarks(QWidget):
         """With `shows_rules`, a rule's error is in sight already."""
         forecast, is_planned = draft.forecast, not draft.is_browsing
         is_repeated = shows_rules and forecast.problem in forecast.matches
-        problem = draft.problem or (forecast.problem if is_planned and not is_repeated else "")
+        problem = draft.problem or (
+            worded(forecast.problem) if forecast.problem and is_planned and not is_repeated else ""
+        )
         slow = forecast.from_disk if is_planned and not draft.problem else None
         if slow:
             rate = format_rate(slow.cost.tokens_per_s)
             problem += f" Or the rest can be read from this computer's disk, at about {rate} tok/s."
-        notes = _away(draft, state) if is_planned and draft.outlook else []
+        notes = _away(draft, state) if is_planned and draft.snapshot else []
         if is_planned and forecast.plan and not forecast.problem:
-            notes += [*(draft.outlook.local_problems if draft.outlook else ()), *warnings(forecast.plan)]
+            notes += [*(draft.snapshot.local_problems if draft.snapshot else ()), *warnings(forecast.plan)]
         offer = _offer(forecast.introduction) if is_planned and forecast.introduction else ""
         self.problem.say(state.reworded(problem))
         self.from_disk.setVisible(slow is not None)

@@ -40,9 +40,9 @@ class RunOptions(QWidget):
         self.setLayout(layout)
 
     def show_draft(self, draft: LoadDraft) -> None:
-        assert draft.outlook
+        assert draft.snapshot
         placement, plan = draft.placement, draft.forecast.plan
-        longest = draft.outlook.model.header.profile.trained_context
+        longest = draft.snapshot.model.header.profile.trained_context
         self.context.show_counts(
             [*(each for each in CONTEXTS if each < longest), longest],
             placement.context_length,
@@ -58,7 +58,7 @@ class RunOptions(QWidget):
             None: _automatic(placement.run_on, computer_name(plan.layout.runs_on) if plan else "")
         }
         places.update(
-            (site.name, computer_name(site.name)) for site in draft.outlook.sites if not is_server(site.name)
+            (site.name, computer_name(site.name)) for site in draft.snapshot.sites if not is_server(site.name)
         )
         self.run_on.show_options(places, placement.run_on)
         self.goal.show_options(_GOALS, placement.goal)

@@ -47,7 +47,7 @@ class SplitEditor(QWidget):
             [Segment(each, state.colour_of(each), counts[each]) for each in in_order if counts.get(each)]
         )
         self._show_rows(draft, counts, state)
-        absent = draft.outlook.absent if draft.outlook else ()
+        absent = draft.snapshot.absent if draft.snapshot else ()
         self.absent.say("\n".join(state.reworded(worded(problem)) for _, problem in absent))
 
     def _show_rows(self, draft: LoadDraft, counts: dict[str, int], state: State) -> None:

@@ -10,7 +10,7 @@ LEAST_GAIN = 0.02
 
 
 class FaultCount:
-    """Progress is tokens written, or a transfer or a prompt getting further than it had.
+    """Faults in a row. Tokens end a row, and so does a transfer or a prompt that gets further than it had.
 
     After a stall, any work at all counts, since a link that carries something is worth trying again.
     """
@@ -18,12 +18,15 @@ class FaultCount:
     def __init__(self) -> None:
         self._faults = self._tokens = 0
         self._has_worked = False
+        self._request_id = ""
         # The furthest that each step of a load has got, and the prompt.
         self._furthest: dict[str, float] = {}
         self._furthest_in_prompt = 0.0
 
-    def begin_reply(self) -> None:
-        self._faults, self._furthest_in_prompt = 0, 0.0
+    def begin_reply(self, request_id: str) -> None:
+        """Counts afresh, unless it is the same reply going on."""
+        if request_id != self._request_id:
+            self._request_id, self._faults, self._furthest_in_prompt = request_id, 0, 0.0
 
     def note_token(self) -> None:
         self._tokens, self._has_worked = self._tokens + 1, True

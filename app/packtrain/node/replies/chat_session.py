@@ -1,6 +1,7 @@
 """The current conversation, and the replies that the loaded model adds to it."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 
@@ -10,43 +11,45 @@ from packtrain.chat.attachments import Attachment
 from packtrain.chat.conversation import Conversation, Exchange
 from packtrain.chat.details import PromptDetails, ReplyDetails
 from packtrain.errors import PacktrainError
-from packtrain.node.events import ConversationChanged, Emit, PromptProgress, Queued, Text
-from packtrain.node.loader import Loader
-from packtrain.node.replies import STOPPED, Replies
-from packtrain.node.turns import OWNER
+from packtrain.node.events import ConversationChanged, Emit, PromptProgress, RecoveryEnded, Text
+from packtrain.node.loading.manager import ModelManager, NoModelError
+from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
-from packtrain.protocol.runner import Done, Generate, Reading, Sampling, Token
+from packtrain.protocol.runner import OWNER, Done, Generate, PromptInfo, Queued, ReplyEvent, Sampling, Token
 
 # A kill loses no more of a reply than this.
 KEEP_EVERY_S = 0.5
 
 
-class Chatting:
-    def __init__(self, loader: Loader, replies: Replies, emit: Emit) -> None:
+class ChatSession:
+    """The open chat. `keep` gets each change that is worth saving, and whether that took the draft."""
+
+    def __init__(
+        self, manager: ModelManager, keep: Callable[[Conversation, bool], object], emit: Emit
+    ) -> None:
         self.conversation = Conversation()
         self.is_replying = False
-        # Called with each change that is worth saving, and whether that change took the draft.
-        self.keep: Callable[[Conversation, bool], object] = lambda conversation, uses_draft: None
+        self._keep = keep
         self._idle = asyncio.Event()
         self._next_keep: asyncio.TimerHandle | None = None
-        self._loader = loader
-        self._replies = replies
+        self._manager = manager
         self._emit = emit
         self._stop = asyncio.Event()
         # Those shown but not yet in the conversation.
         self._tokens: list[Token] = []
         # The time that each of those took.
         self._gaps: list[float] = []
+        self._last_token_at = 0.0
 
     async def start_new(self, system: str = "") -> None:
         self.show(Conversation(system))
 
     def show(self, conversation: Conversation) -> None:
         self._check_idle()
-        self._become(conversation, replying=False)
+        self._publish(conversation, replying=False)
 
     async def configure(self, **changes: object) -> None:
-        """Its system prompt or sampling."""
+        """Changes its system prompt or sampling."""
         self._update()
         self._change(replace(self.conversation, **changes))
 
@@ -55,7 +58,7 @@ class Chatting:
         self._change(self.conversation.with_version(index, version))
 
     async def ask_again(self, index: int, prompt: str, sampling: Sampling) -> Done:
-        """In a new version of that exchange, unless that would only leave an empty one behind."""
+        """Asks in a new version of that exchange, unless that would only leave an empty one behind."""
         self._check_idle()
         old = self.conversation.exchanges[index]
         if old is self.conversation.exchanges[-1] and prompt == old.prompt and not old.reply:
@@ -76,7 +79,7 @@ class Chatting:
         return await self._reply(self.conversation, sampling)
 
     async def stop(self) -> None:
-        """Also ends a recovery."""
+        """Stops the reply, and any recovery that it waits for."""
         self._stop.set()
 
     async def stop_and_wait(self) -> None:
@@ -87,17 +90,14 @@ class Chatting:
     async def _reply(
         self, conversation: Conversation, sampling: Sampling, *, uses_draft: bool = False
     ) -> Done:
-        # Whoever has the turn may be loading one.
-        if not (self._loader.wish or self._replies.turns.is_taken):
-            raise PacktrainError("No model is loaded", "load one to go on")
+        if not self._manager.can_reply:
+            raise NoModelError
         self._stop, self._idle = asyncio.Event(), asyncio.Event()
-        self._become(self._begun(conversation), replying=True)
-        self.keep(self.conversation, uses_draft)
-        if self._replies.turns.is_taken:
-            self._emit(Queued())
+        model = self._manager.current
+        self._publish(_awaiting_reply(conversation, model.header if model else None), replying=True)
+        self._keep(self.conversation, uses_draft)
         try:
-            async with self._replies.turns.taken(OWNER, self._stop) as is_ours:
-                done = await self._generate(sampling) if is_ours else STOPPED
+            done = await self._generate(sampling)
             self._update(done=ReplyDetails.of(done))
             return done
         except PacktrainError as error:
@@ -105,45 +105,41 @@ class Chatting:
             raise
         finally:
             self._keep_now()
-            self._become(self.conversation, replying=False)
+            self._publish(self.conversation, replying=False)
             self._idle.set()
 
-    def _begun(self, conversation: Conversation) -> Conversation:
-        last = conversation.exchanges[-1]
-        model, header = self._replies.model_name or last.model, self._loader.last_header
-        if last.tokens and self._loader.wish and header and not header.is_known_as(last.model_id, last.model):
-            conversation = conversation.with_new_version(len(conversation.exchanges) - 1, last.prompt)
-        return conversation.with_last(replace(conversation.exchanges[-1], model=model, done=None, problem=""))
-
     async def _generate(self, sampling: Sampling) -> Done:
-        last_token_at = 0.0
+        def request_for(model: ModelHeader) -> Generate:
+            self.conversation = chat = _awaiting_reply(self.conversation, model)
+            return Generate(chat.messages(), sampling, chat.exchanges[-1].tokens, chat.last_reading())
 
-        def take(message: Token | Progress | Reading) -> None:
-            nonlocal last_token_at
-            if isinstance(message, Reading):
-                header = self._loader.last_header
-                self._update(reading=PromptDetails.of(message), model_id=header.model_id if header else "")
-                self._become(self.conversation, replying=True)
-                return
-            if isinstance(message, Progress):
-                self._emit(PromptProgress(message.fraction))
-                return
-            now = time.perf_counter()
-            self._gaps.append(now - (last_token_at or now))
-            last_token_at = now
-            self._tokens.append(message)
-            if not self._next_keep:
-                self._next_keep = asyncio.get_running_loop().call_later(KEEP_EVERY_S, self._keep_now)
-            self._emit(Text(message.text))
+        self._last_token_at = 0.0
+        async with contextlib.aclosing(self._manager.generate(OWNER, request_for, self._stop)) as events:
+            while not isinstance(event := await anext(events), Done):
+                self._take(event)
+            return event
 
-        def add_note(note: str) -> None:
-            self._update(notes=(*self.conversation.exchanges[-1].notes, note))
-            self._become(self.conversation, replying=True)
-
-        # The turn before ours may have loaded another model.
-        self.conversation = chat = self._begun(self.conversation)
-        request = Generate(chat.messages(), sampling, chat.exchanges[-1].tokens, chat.last_reading())
-        return await self._replies.write(request, take, self._stop, add_note)
+    def _take(self, event: ReplyEvent | RecoveryEnded) -> None:
+        match event:
+            case Token():
+                now = time.perf_counter()
+                self._gaps.append(now - (self._last_token_at or now))
+                self._last_token_at = now
+                self._tokens.append(event)
+                if not self._next_keep:
+                    self._next_keep = asyncio.get_running_loop().call_later(KEEP_EVERY_S, self._keep_now)
+                self._emit(Text(event.text))
+            case Queued():
+                self._emit(event)
+            case Progress():
+                self._emit(PromptProgress(event.fraction))
+            case PromptInfo():
+                model = self._manager.current
+                self._update(reading=PromptDetails.of(event), model_id=model.header.model_id if model else "")
+                self._publish(self.conversation, replying=True)
+            case RecoveryEnded(note):
+                self._update(notes=(*self.conversation.exchanges[-1].notes, note))
+                self._publish(self.conversation, replying=True)
 
     def _keep_now(self) -> None:
         if self._next_keep:
@@ -153,11 +149,11 @@ class Chatting:
         self._change(self.conversation)
 
     def _change(self, conversation: Conversation) -> None:
-        self._become(conversation, replying=self.is_replying)
-        self.keep(conversation, False)
+        self._publish(conversation, replying=self.is_replying)
+        self._keep(conversation, False)
 
     def _update(self, **changes: object) -> None:
-        """Also moves the tokens that were shown into the conversation."""
+        """Changes the last exchange, and moves the tokens that were shown into it."""
         if not self._tokens and not changes:
             return
         last, tokens, self._tokens = self.conversation.exchanges[-1], self._tokens, []
@@ -174,6 +170,15 @@ class Chatting:
         if self.is_replying:
             raise PacktrainError("A reply is still being written", "stop it or wait for it")
 
-    def _become(self, conversation: Conversation, *, replying: bool) -> None:
+    def _publish(self, conversation: Conversation, *, replying: bool) -> None:
         self.conversation, self.is_replying = conversation, replying
         self._emit(ConversationChanged(conversation, replying))
+
+
+def _awaiting_reply(conversation: Conversation, model: ModelHeader | None) -> Conversation:
+    """Ready for that model to write the last reply: in a new version, if another model began it."""
+    last = conversation.exchanges[-1]
+    if last.tokens and model and not model.is_known_as(last.model_id, last.model):
+        conversation = conversation.with_new_version(len(conversation.exchanges) - 1, last.prompt)
+    name = model.name if model else last.model
+    return conversation.with_last(replace(conversation.exchanges[-1], model=name, done=None, problem=""))

@@ -13,8 +13,9 @@ from packtrain.chat.autosave import Autosave
 from packtrain.chat.conversation import Conversation, Draft
 from packtrain.chat.export import Format, exported, file_stem, write_new_json
 from packtrain.errors import PacktrainError
-from packtrain.node.chatting import Chatting
 from packtrain.node.events import ChatOpened, ChatsListed, Emit, StorageProblem
+from packtrain.node.loading.manager import ModelManager
+from packtrain.node.replies.chat_session import ChatSession
 from packtrain.processes.tasks import Background
 from packtrain.storage.database import Database
 from packtrain.storage.disk import DiskFullError, full_disk_explained
@@ -29,12 +30,13 @@ _LAST_OPEN = "open chat"
 
 
 class History:
-    """Nothing is saved until `start`, so commands leave no chats behind."""
+    """The saved chats, and the open one as `chat`. Nothing is saved until `start`, so commands leave none."""
 
-    def __init__(self, database: Database, chat: Chatting, emit: Emit) -> None:
+    def __init__(self, database: Database, manager: ModelManager, emit: Emit) -> None:
         self._archive = Archive(database)
         self._remembered = Remembered(database)
-        self._chat = chat
+        self.chat = ChatSession(manager, self._keep, emit)
+        self._is_saving = False
         self._emit = emit
         # One thread keeps writes in order, and a slow disk away from the stream.
         self._disk = ThreadPoolExecutor(1)
@@ -46,7 +48,7 @@ class History:
 
     async def start(self, *, anew: bool) -> None:
         """Opens the chat that was open last, unless the user has begun a new one."""
-        self._chat.keep = self._keep
+        self._is_saving = True
         with contextlib.suppress(DiskFullError):  # they stay hidden, and go at a later start
             await self._on_disk(self._archive.erase_deleted)
         last = await self._on_disk(lambda: self._remembered.get(_LAST_OPEN, str) or "")
@@ -66,10 +68,10 @@ class History:
             self._remembered.put(_LAST_OPEN, conversation.id)
             return conversation, draft
 
-        await self._chat.stop_and_wait()
+        await self.chat.stop_and_wait()
         try:
             conversation, draft = await self._on_disk(read)
-            self._chat.show(conversation)
+            self.chat.show(conversation)
             self._emit(ChatOpened(draft))
         finally:
             await self._list()
@@ -91,7 +93,7 @@ class History:
 
     async def delete(self, chat: str) -> None:
         """It can be brought back until the next start."""
-        if chat == self._chat.conversation.id:
+        if chat == self.chat.conversation.id:
             await self.open()
         await self._on_disk(lambda: self._archive.set_deleted(chat, True))
         await self._list()
@@ -132,9 +134,9 @@ class History:
                     yield chat, result
 
     def _keep(self, conversation: Conversation, uses_draft: bool) -> None:
-        self._reports.start(
-            self._report(self._on_disk(lambda: self._autosave.keep(conversation, uses_draft)))
-        )
+        if self._is_saving:
+            saving = self._on_disk(lambda: self._autosave.keep(conversation, uses_draft))
+            self._reports.start(self._report(saving))
 
     async def _report(self, saving: asyncio.Future[bool]) -> None:
         try:

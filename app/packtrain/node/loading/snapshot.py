@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,9 +11,10 @@ from msgspec.structs import replace
 from packtrain.errors import PacktrainError, Problem
 from packtrain.models.library import Model
 from packtrain.network.link_speed import LinkSpeeds
-from packtrain.node.events import ActiveModel, Emit, LoadProgress
-from packtrain.node.experience import Experience
+from packtrain.node.events import Emit, LoadProgress
 from packtrain.node.lender import Lender
+from packtrain.node.loading.model_state import ActiveModel
+from packtrain.node.loading.speed_corrections import SpeedCorrections
 from packtrain.node.local_devices import LocalDevices
 from packtrain.node.pool import Pool
 from packtrain.node.server import Server
@@ -34,7 +36,7 @@ SURVEY_DEADLINE_S = 120.0
 ATTACH_S = 0.05
 
 
-class Outlook(Struct, frozen=True):
+class PoolSnapshot(Struct, frozen=True):
     """A model and the computers at hand, at one moment. Planning from it is instant."""
 
     model: Model
@@ -52,7 +54,7 @@ class Outlook(Struct, frozen=True):
     def devices(self) -> list[Device]:
         return devices_of(self.sites)
 
-    def allowing_for(self, excess: Mapping[str, int]) -> "Outlook":
+    def allowing_for(self, excess: Mapping[str, int]) -> "PoolSnapshot":
         """With memory set aside, by device id, for what dry runs have needed beyond the plans."""
         sites = (
             _changed(each, lambda device: with_excess(device, excess.get(device.id, 0)))
@@ -60,8 +62,15 @@ class Outlook(Struct, frozen=True):
         )
         return replace(self, sites=tuple(sites))
 
+    def first_plan(self, placement: Placement) -> Plan:
+        """As `plan`, but unlike a recovery it does not do without a server that was asked for by name."""
+        for name, problem in self.absent:
+            if name in placement.servers:
+                raise PacktrainError(problem)
+        return self.plan(placement)
+
     def plan(self, placement: Placement) -> Plan:
-        """Raises for wishes that make no sense. Look at the plan's `refusal` for one that does not fit."""
+        """The best plan, with a `refusal` if it does not fit. Raises for a placement that makes no sense."""
         profile = self.model.header.profile
         for name, problem in self.absent:
             if any(same_name(name, each) for each in nodes_named_in(placement)):
@@ -75,34 +84,28 @@ class Outlook(Struct, frozen=True):
         return replace(plan, refusal=" ".join((plan.refusal, *self.remarks))) if plan.refusal else plan
 
 
+@dataclass(frozen=True)
 class Surveyor:
-    def __init__(
-        self,
-        local: LocalDevices,
-        pool: Pool,
-        links: LinkSpeeds,
-        experience: Experience,
-        sharing: Steering,
-        emit: Emit,
-    ) -> None:
-        self._local = local
-        self._pool = pool
-        self._links = links
-        self._experience = experience
-        self._sharing = sharing
-        self._emit = emit
+    """Asks this computer and the others for their devices, links and stored chunks."""
 
-    async def survey(
+    local: LocalDevices
+    pool: Pool
+    links: LinkSpeeds
+    corrections: SpeedCorrections
+    sharing: Steering
+    emit: Emit
+
+    async def take_snapshot(
         self, model: Model, placement: Placement, replacing: ActiveModel | None, *, everyone: bool = False
-    ) -> Outlook:
-        """A split by hand needs only the computers that it names, unless `everyone` is to be shown."""
+    ) -> PoolSnapshot:
+        """The pool for one model. A split by hand asks only those that it names, unless `everyone`."""
         names = None if everyone or not placement.split else [*nodes_named_in(placement), model.holder]
         may_run_here = everyone or not placement.run_on or same_name(placement.run_on, LOCAL)
         here, asked, servers, _ = await asyncio.gather(
-            self._local.measured(placement.threads) if may_run_here else self._local.refresh(),
-            self._pool.refresh(names, also=[*nodes_named_in(placement), model.holder]),
-            self._pool.refresh_servers(placement.servers, names),
-            self._sharing.attach_if_answering(),
+            self.local.measured(placement.threads) if may_run_here else self.local.refresh(),
+            self.pool.refresh(names, also=[*nodes_named_in(placement), model.holder]),
+            self.pool.refresh_servers(placement.servers, names),
+            self.sharing.attach_if_answering(),
         )
         absent = {each.contact.name: error.problem for each in asked if (error := each.problem)}
         lenders = [each for each in asked if each.contact.name not in absent]
@@ -133,7 +136,7 @@ class Surveyor:
             if each.content_id == model.header.content_id and set(each.plan.layout.lenders) <= links.keys()
         ]
         refined = tuple(
-            self._experience.applied_to(each, model.header.profile)
+            self.corrections.applied_to(each, model.header.profile)
             for each in (*self._as_at_load(sites, replacing), *plain)
         )
         # Where the model that is making way is the only user, nobody is in the way.
@@ -144,19 +147,19 @@ class Surveyor:
             if each.inventory and len(each.inventory.used_by) > (each.contact.name in ours)
         ]
         remarks = (*here.problems, *in_use, *(why for each in servers for why in each.failures.values()))
-        return Outlook(model, refined, tuple(running), tuple(absent.items()), remarks, here.problems)
+        return PoolSnapshot(model, refined, tuple(running), tuple(absent.items()), remarks, here.problems)
 
     async def sites_for_new_model(self, replacing: ActiveModel | None) -> tuple[Site, ...]:
         """The paired computers and this one, measured, for a model that none of them has yet."""
-        names = [each.name for each in self._pool.lenders_worth_asking()]
+        names = [each.name for each in self.pool.lenders_worth_asking()]
         here, asked, _ = await asyncio.gather(
-            self._local.measured(None), self._pool.refresh(names), self._sharing.attach_if_answering()
+            self.local.measured(None), self.pool.refresh(names), self.sharing.attach_if_answering()
         )
         others = []
         for lender in asked:
             if (inventory := lender.inventory) and not lender.problem:
                 with contextlib.suppress(PacktrainError):
-                    link = await self._links.to(lender.contact, lender.round_trip_s)
+                    link = await self.links.to(lender.contact, lender.round_trip_s)
                     others.append(Site(lender.name, inventory.devices, inventory.cpu, supply=link))
         local = Site(LOCAL, here.devices, here.cpu, {each.name: each.supply for each in others})
         return self._as_at_load([local, *others], replacing)
@@ -164,11 +167,11 @@ class Surveyor:
     def _as_at_load(self, sites: list[Site], replacing: ActiveModel | None) -> tuple[Site, ...]:
         """With the memory that a new load would find free. The first site is this computer."""
         local, *others = sites
-        local = _changed(local, lambda each: _beside_loans(each, self._sharing.state))
+        local = _changed(local, lambda each: _beside_loans(each, self.sharing.state))
         returned = {each.id: each.memory.total for each in replacing.placed} if replacing else {}
         if replacing and replacing.plan.layout.runs_on == LOCAL:
             returned |= {f"{LOCAL}/{name}": size for name, size in replacing.counted_as_used.items()}
-        for name, size in self._sharing.state.reclaimable.items() if self._sharing.state else ():
+        for name, size in self.sharing.state.reclaimable.items() if self.sharing.state else ():
             returned[f"{LOCAL}/{name}"] = returned.get(f"{LOCAL}/{name}", 0) + size
         free_before = (
             {each.id: each.free_bytes for each in replacing.plan.layout.devices} if replacing else {}
@@ -177,13 +180,13 @@ class Surveyor:
 
     async def _server_site(self, server: Server, model: Model, absent: dict[str, Problem]) -> Site | None:
         def announce(device: Device) -> None:
-            self._emit(LoadProgress(Progress(f"Checking and measuring {device.id}, once", 0)))
+            self.emit(LoadProgress(Progress(f"Checking and measuring {device.id}, once", 0)))
 
         try:
             devices, link = await server.measured(announce)
         except PacktrainError as error:
             absent[server.name] = error.problem
-            self._pool.publish()
+            self.pool.publish()
             return None
         return Site(
             server.name,
@@ -205,7 +208,7 @@ class Surveyor:
             header.sizes, header.content_id, tuple(each.contact for each in lenders if each is not lender)
         )
         try:
-            link = await self._links.to(lender.contact, lender.round_trip_s)
+            link = await self.links.to(lender.contact, lender.round_trip_s)
             return link, await lender.ask_apart(question, SurveyReport, SURVEY_DEADLINE_S)
         except PacktrainError as error:
             absent[lender.contact.name] = error.problem

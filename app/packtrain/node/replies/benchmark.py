@@ -1,13 +1,11 @@
 """Times the loaded model."""
 
-import asyncio
 import secrets
 import statistics
 
 from msgspec import Struct
 
-from packtrain.errors import PacktrainError
-from packtrain.node.loader import Loader
+from packtrain.node.loading.loaded_model import LoadedModel
 from packtrain.protocol.runner import ChatMessage, Done, Generate, Sampling
 
 QUESTION = "Write a long story about a mule."
@@ -28,6 +26,8 @@ SAMPLE_WORDS = 40
 
 
 class Timings(Struct, frozen=True):
+    """How fast a loaded model read a prompt and wrote a reply."""
+
     prompt_tokens: int
     prompt_tokens_per_s: float
     # Through tunnels. A model that runs on one computer has none.
@@ -44,16 +44,14 @@ def filler(words: int) -> str:
 
 
 async def time_model(
-    loader: Loader, prompt_tokens: int, tokens: int, repeats: int, *, learn: bool = True
+    model: LoadedModel, prompt_tokens: int, tokens: int, repeats: int, *, learn: bool = True
 ) -> Timings:
-    """With `learn`, later predictions are corrected by what it finds."""
-    held = loader.held
-    if not held:
-        raise loader.loss or PacktrainError("No model is loaded", "load one to go on")
+    """Times replies and a prompt. With `learn`, later predictions are corrected by what it finds."""
+    plan = model.require_runner().model.plan
 
     async def reply(prompt: str, length: int) -> Done:
         request = Generate((ChatMessage("user", prompt),), Sampling(0, max_tokens=length, endless=True))
-        return await held.runner.generate(request, lambda _: None, asyncio.Event())
+        return next(each for each in await model.generate_once(request) if isinstance(each, Done))
 
     # The first reply also builds graphs and touches pages.
     await reply(QUESTION, 2)
@@ -63,10 +61,10 @@ async def time_model(
     # Tokenizers differ, so a short sample says how many words make the prompt.
     sample, longer = [await reply(" ".join(FILLER[:words]), 1) for words in (1, 1 + SAMPLE_WORDS)]
     per_word = (longer.prompt_tokens - sample.prompt_tokens) / SAMPLE_WORDS
-    room = held.model.plan.options.context_length * 3 // 4 - TEMPLATE_ROOM
+    room = plan.options.context_length * 3 // 4 - TEMPLATE_ROOM
     prompt = await reply(filler(max(1, int(min(prompt_tokens, room) / per_word))), 1)
     for done in (typical, prompt) if learn else ():
-        loader.experience.learn_from_reply(held.model, held.site, done)
+        model.learn_from(done)
     read, steps = prompt.prompt_tokens - prompt.reused_tokens, max(typical.tokens - 1, 1)
     return Timings(
         read,

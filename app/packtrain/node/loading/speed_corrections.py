@@ -1,21 +1,18 @@
-"""What real runs have shown, and what the user chose last time. Both are kept by certificate, not by name."""
+"""What real runs have shown of devices and links. It is kept by certificate, not by name."""
 
 import math
 import time
 
 from msgspec.structs import replace
 
-from packtrain.network.identity import fingerprint
 from packtrain.network.link_speed import LinkSpeeds
 from packtrain.network.stock import parse_server
-from packtrain.node.events import ActiveModel
+from packtrain.node.loading.model_state import ActiveModel
+from packtrain.node.loading.saved_placements import identity_of
 from packtrain.planning.cost import Pace, break_down, suited_to
 from packtrain.planning.model import ModelProfile
-from packtrain.planning.names import LOCAL, same_name
-from packtrain.planning.plan import Placement
+from packtrain.planning.names import LOCAL
 from packtrain.planning.values import Device, DeviceProfile, Site
-from packtrain.planning.wishes import with_nodes_renamed
-from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.runner import Done
 from packtrain.storage.peers import Peers
 from packtrain.storage.remembered import Remembered
@@ -29,7 +26,9 @@ KEPT_S = 24 * 3600
 _Correction = tuple[float, DeviceProfile, Pace]
 
 
-class Experience:
+class SpeedCorrections:
+    """How much slower or faster than measured each device has proved, for later plans."""
+
     def __init__(self, remembered: Remembered, peers: Peers, links: LinkSpeeds) -> None:
         self._remembered = remembered
         self._peers = peers
@@ -37,7 +36,7 @@ class Experience:
         self._measured: dict[str, DeviceProfile] = {}
 
     def applied_to(self, site: Site, model: ModelProfile) -> Site:
-        identity = f"{model.bits_per_weight} {self._identity_of(site.name)}"
+        identity = f"{model.bits_per_weight} {identity_of(site.name, self._peers)}"
 
         def refined(device: Device) -> Device:
             self._measured[device.id] = device.profile
@@ -47,7 +46,7 @@ class Experience:
         return replace(site, devices=tuple(map(refined, site.devices)), cpu=refined(site.cpu))
 
     def learn_from_load(self, model: ActiveModel) -> None:
-        """Only this computer's own links are its to know."""
+        """Corrects a link's speed by a transfer over it, if the link is this computer's own."""
         runs_on, peers = model.plan.layout.runs_on, {each.name: each for each in self._peers.all()}
         ours = [
             each
@@ -61,7 +60,7 @@ class Experience:
             self._links.refine(parse_server(ours[0].node), ours[0])
 
     def learn_from_reply(self, model: ActiveModel, runner: Site, done: Done) -> None:
-        """Each device takes the surprise in proportion to its share of the time."""
+        """Corrects the devices' speeds. Each takes the surprise in proportion to its share of the time."""
         layout, new_tokens = model.plan.layout, done.prompt_tokens - done.reused_tokens
         depths = done.prompt_tokens + done.tokens // 2, done.prompt_tokens - new_tokens // 2
         # A batch that is not full costs more for each token.
@@ -77,7 +76,7 @@ class Experience:
         for device in layout.devices:
             if device.id not in parts.devices or device.id not in self._measured:
                 continue
-            identity = f"{model.header.profile.bits_per_weight} {self._identity_of(device.node)}"
+            identity = f"{model.header.profile.bits_per_weight} {identity_of(device.node, self._peers)}"
             measured = self._measured[device.id]
             suited = suited_to(model.header.profile, measured)
             planned = (
@@ -92,23 +91,6 @@ class Experience:
                         parts.devices[device.id][kind] / parts.total[kind]
                     )
             self._correct(identity, replace(device, profile=measured), shown)
-
-    def remember_choice(self, header: ModelHeader, placement: Placement) -> None:
-        self._remembered.put(_choice_key(header), self.by_identity(placement))
-
-    def last_choice(self, header: ModelHeader) -> Placement:
-        return self.by_name(self._remembered.get(_choice_key(header), Placement) or Placement())
-
-    def by_identity(self, placement: Placement) -> Placement:
-        return with_nodes_renamed(placement, self._identity_of)
-
-    def by_name(self, placement: Placement) -> Placement:
-        names = {fingerprint(each.certificate): each.name for each in self._peers.all()}
-        return with_nodes_renamed(placement, lambda identity: names.get(identity, identity))
-
-    def _identity_of(self, name: str) -> str:
-        found = (fingerprint(each.certificate) for each in self._peers.all() if same_name(each.name, name))
-        return LOCAL if same_name(name, LOCAL) else next(found, name)
 
     def _correction(self, identity: str, device: Device) -> Pace:
         return _factors(self._remembered.get(_key(identity, device), _Correction), device)
@@ -145,7 +127,3 @@ def _slowed(profile: DeviceProfile, factor: Pace) -> DeviceProfile:
 
 def _key(identity: str, device: Device) -> str:
     return f"speed seen {identity}/{device.name}"
-
-
-def _choice_key(header: ModelHeader) -> str:
-    return f"choice {header.size_bytes} {header.name}"

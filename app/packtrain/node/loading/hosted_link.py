@@ -12,25 +12,26 @@ from packtrain.network.chunk_sender import ChunkSender
 from packtrain.network.identity import Identity
 from packtrain.network.links import connect, connect_blocking, lost_link
 from packtrain.processes.channel import Channel, SocketChannel
+from packtrain.processes.runner import RunnerSession
 from packtrain.processes.tasks import start_thread
 from packtrain.protocol.content import Manifest, OfferModel
 from packtrain.protocol.framing import M, Message, Progress, plain_text
 from packtrain.protocol.gate import SILENCE_LIMIT_S, Contact, Heartbeat, Service
 from packtrain.protocol.hosting import Eject, Ejected, Host, SupplyNeeded
-from packtrain.protocol.runner import Done, Loaded, Reading, Rejected, Token
+from packtrain.protocol.runner import Loaded, ReplyPart
 from packtrain.storage.chunks import ChunkFiles
 
 EJECT_DEADLINE_S = 5.0
 
 
 class EjectedError(PacktrainError):
-    """Somebody meant it, so the model is not loaded again unasked."""
+    """Another of the user's programs ejected the model, so it is not loaded again unasked."""
 
     def __init__(self) -> None:
         super().__init__("The model was ejected", "load it again to go on")
 
 
-class HostLink:
+class HostedLink:
     """A runner's stream, with the gate's heartbeats taken out of it."""
 
     def __init__(self, channel: Channel, name: str, device_ids: tuple[str, ...]) -> None:
@@ -57,15 +58,7 @@ class HostLink:
             while True:
                 async with asyncio.timeout(SILENCE_LIMIT_S):
                     message = await self._channel.receive(
-                        Token
-                        | Reading
-                        | Heartbeat
-                        | Progress
-                        | Done
-                        | Rejected
-                        | SupplyNeeded
-                        | Loaded
-                        | Ejected
+                        ReplyPart | Heartbeat | Progress | SupplyNeeded | Loaded | Ejected
                     )
                 if isinstance(message, Ejected):
                     raise EjectedError
@@ -94,10 +87,12 @@ async def hosted_runner(
     request: Host,
     paths: tuple[str, ...],
     on_progress: Callable[[Progress], None],
-) -> AsyncIterator[tuple[HostLink, Loaded]]:
-    """Leaving it only detaches: the model stays loaded there."""
+) -> AsyncIterator[RunnerSession]:
+    """Loads a model on that node, or attaches to it. Leaving only detaches: it stays loaded there."""
     channel = (await connect(identity, host)).channel
-    link = HostLink(channel, host.name, tuple(each.id for each in request.plan.layout.devices_on(host.name)))
+    link = HostedLink(
+        channel, host.name, tuple(each.id for each in request.plan.layout.devices_on(host.name))
+    )
     reading = asyncio.create_task(link.read())
     try:
         link.send(request)
@@ -109,7 +104,7 @@ async def hosted_runner(
                     supply = await asyncio.to_thread(connect_blocking, identity, host, Service.BULK)
                     supplying.callback(supply.interrupt)
                     start_thread(_supply, supply, message.token, paths, request.manifest)
-        yield link, message
+        yield RunnerSession(link, message)
     finally:
         reading.cancel()
         channel.close()

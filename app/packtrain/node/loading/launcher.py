@@ -1,0 +1,87 @@
+"""Starts the runner that a plan calls for, here or on another node."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+
+from packtrain.errors import PacktrainError
+from packtrain.models.library import Library, Model
+from packtrain.network.identity import Identity
+from packtrain.node.loading.hosted_link import hosted_runner
+from packtrain.node.local_devices import LocalDevices
+from packtrain.node.pool import Pool
+from packtrain.node.steering import Steering
+from packtrain.planning.names import LOCAL, is_server
+from packtrain.planning.plan import Plan
+from packtrain.planning.split import node_named_in
+from packtrain.processes.child import ChildDiedError
+from packtrain.processes.runner import RunnerSession, child_runner
+from packtrain.processes.tasks import cancel
+from packtrain.protocol.content import Manifest
+from packtrain.protocol.framing import Progress
+from packtrain.protocol.hosting import Host
+from packtrain.protocol.runner import Load
+from packtrain.storage.file_state import check_unchanged
+
+Report = Callable[[Progress], None]
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """Turns a plan into a runner, with the memory, servers and lenders that it needs."""
+
+    identity: Identity
+    library: Library
+    local: LocalDevices
+    pool: Pool
+    sharing: Steering
+
+    def launch(
+        self, model: Model, plan: Plan, report: Report
+    ) -> contextlib.AbstractAsyncContextManager[RunnerSession]:
+        return (self._here if plan.layout.runs_on == LOCAL else self._there)(model, plan, report)
+
+    def note_failure(self, plan: Plan, error: PacktrainError, *, was_loaded: bool) -> None:
+        """Has whichever device or server may be to blame checked before its next use."""
+        if isinstance(error, ChildDiedError):
+            self.local.speeds.suspect(each.name for each in plan.layout.devices_on(LOCAL))
+        for name in filter(is_server, map(node_named_in, error.lost)) if was_loaded else ():
+            self.pool.servers.note_loss(name, error)
+
+    @contextlib.asynccontextmanager
+    async def _here(self, model: Model, plan: Plan, report: Report) -> AsyncIterator[RunnerSession]:
+        lenders = tuple(self.pool.lender(node).contact for node in plan.layout.lenders if not is_server(node))
+        servers = [self.pool.servers.get(name) for name in plan.layout.servers]
+
+        async def hashed() -> Manifest | None:
+            return await self.library.manifest(model.paths, report) if lenders else None
+
+        async with contextlib.AsyncExitStack() as resources:
+            reserve = await resources.enter_async_context(self.sharing.reserving())
+            for server in servers:
+                await resources.enter_async_context(server.held(plan))
+            load = Load(model.paths, model.header, plan, lenders, tuple(each.address for each in servers))
+            # The hashing passes while the runner starts.
+            hashing = asyncio.create_task(hashed())
+            resources.push_async_callback(cancel, hashing)
+            yield await resources.enter_async_context(child_runner(load, reserve, lambda: hashing, report))
+
+    @contextlib.asynccontextmanager
+    async def _there(self, model: Model, plan: Plan, report: Report) -> AsyncIterator[RunnerSession]:
+        layout = plan.layout
+        request = Host(
+            (self.local.inventory or await self.local.refresh()).engine_version,
+            model.header,
+            plan,
+            lenders=tuple(self.pool.lender(node).contact for node in layout.lenders),
+            manifest=await self.library.manifest(model.paths, report) if model.paths else None,
+            holder=None
+            if model.holder in (LOCAL, layout.runs_on)
+            else self.pool.lender(model.holder).contact,
+        )
+        if model.paths:
+            check_unchanged(model.paths, model.header.file_id)
+        host = self.pool.lender(layout.runs_on).contact
+        async with hosted_runner(self.identity, host, request, model.paths, report) as runner:
+            yield runner

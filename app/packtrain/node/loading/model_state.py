@@ -1,0 +1,70 @@
+"""The states of a model: Unloaded, then Ready, and after a fault Lost and Reloading until Ready again."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from packtrain.errors import Problem
+from packtrain.planning.memory import counted_as_used
+from packtrain.planning.plan import Plan
+from packtrain.protocol.content import Transfer
+from packtrain.protocol.engine import ModelHeader
+from packtrain.protocol.framing import Progress
+from packtrain.protocol.runner import Placed
+
+
+class ActiveModel(Struct, frozen=True):
+    """A model as one runner holds it."""
+
+    header: ModelHeader
+    # The node that has its file.
+    holder: str
+    plan: Plan
+    placed: tuple[Placed, ...]
+    load_s: float
+    transfers: tuple[Transfer, ...] = ()
+    # It was loaded on the other computer already, and we only attached to it.
+    was_running: bool = False
+
+    @property
+    def counted_as_used(self) -> dict[str, int]:
+        return counted_as_used(self.plan, {each.id: each.memory for each in self.placed})
+
+
+class Waiting(Struct, frozen=True):
+    """Why recovery cannot go on yet. With a `proposal`, it could if the user agrees to a long transfer."""
+
+    reason: Problem
+    proposal: Plan | None = None
+
+
+class Unloaded(Struct, frozen=True):
+    """There is no model. `problem` says why, unless the user ejected it here."""
+
+    problem: str = ""
+
+
+class Ready(Struct, frozen=True):
+    model: ActiveModel
+
+
+class Lost(Struct, frozen=True):
+    """Its runner has gone, and the next request loads it again. There is no `problem` if it was only idle."""
+
+    model: ActiveModel
+    problem: str = ""
+    # The ids of the devices that went away.
+    lost: tuple[str, ...] = ()
+
+
+class Reloading(Struct, frozen=True):
+    """It is being loaded again: after a fault, or to switch back to its first plan."""
+
+    # As it last was. None if the fault came in its first load.
+    model: ActiveModel | None
+    reason: Literal["recovering", "restoring"]
+    lost: tuple[str, ...] = ()
+    step: Progress | Waiting | None = None
+
+
+ModelState = Unloaded | Ready | Lost | Reloading

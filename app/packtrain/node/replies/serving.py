@@ -1,0 +1,115 @@
+"""Replies for other programs, from whichever model they name."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from pathlib import Path
+
+from packtrain.errors import PacktrainError
+from packtrain.models.files import is_named, model_name
+from packtrain.models.library import Model
+from packtrain.models.starter import STARTER, starter_path
+from packtrain.node.events import RecoveryEnded
+from packtrain.node.loading.manager import PlannedLoad
+from packtrain.node.loading.recovery import LoadRequest
+from packtrain.node.models import ListedModel
+from packtrain.node.node import Node
+from packtrain.planning.names import same_name
+from packtrain.planning.plan import Placement
+from packtrain.protocol.engine import ModelHeader
+from packtrain.protocol.framing import plain_text
+from packtrain.protocol.runner import Generate, ReplyEvent
+
+
+class NoSuchModelError(PacktrainError):
+    pass
+
+
+class Serving:
+    """The models that programs may name, and the way to each.
+
+    `placement` is for those that it loads. Without one, each goes where the user last put it.
+    `alias` is what the user typed for the model that is loaded now.
+    """
+
+    def __init__(self, node: Node, placement: Placement | None = None, alias: str = "") -> None:
+        self._node = node
+        self._placement = placement
+        self._aliases = {STARTER: model_name(starter_path(node.home))}
+        # Those that may be wanted again, the latest last. They need not be in any library.
+        self._earlier: dict[str, LoadRequest] = {}
+        if alias:
+            self._aliases[alias] = node.manager.name
+            self._remember_loaded()
+
+    async def names(self) -> list[str]:
+        """Of the models on offer. The loaded one comes first."""
+        listed = (each.name for each in await self._node.models.listing())
+        return list(dict.fromkeys(filter(None, (*self._used_names(), *listed))))
+
+    async def name_of(self, wanted: str) -> str:
+        """The listed name for what a caller typed, or else the model in use. Never looks at a path."""
+        if not wanted.strip():
+            await self._node.manager.settle()
+            return self._last_used()
+        wanted = next((name for alias, name in self._aliases.items() if same_name(alias, wanted)), wanted)
+        used_name = next((each for each in self._used_names() if is_named(each, wanted)), None)
+        return used_name or (await self._listed(wanted)).name
+
+    def generate(
+        self,
+        name: str,
+        request: Generate,
+        caller: str,
+        stop: asyncio.Event,
+        on_model: Callable[[str], object],
+    ) -> AsyncGenerator[ReplyEvent | RecoveryEnded, None]:
+        """One reply. No name means the model that is in use when its turn comes, which `on_model` hears."""
+
+        def request_for(model: ModelHeader) -> Generate:
+            on_model(model.name)
+            return request
+
+        return self._node.manager.generate(
+            f"caller {caller}", request_for, stop, name, lambda: self._plan(name or self._last_used())
+        )
+
+    def _last_used(self) -> str:
+        if used := self._used_names():
+            return used[0]
+        raise NoSuchModelError("No model is loaded", "name one of those that /v1/models lists")
+
+    def _used_names(self) -> list[str]:
+        return list(filter(None, (self._node.manager.name, *reversed(self._earlier))))
+
+    async def _listed(self, name: str) -> ListedModel:
+        models = self._node.models
+        # Other computers are asked only if need be.
+        for listing in (models.listing_here, models.listing):
+            for each in await listing():
+                if is_named(each.name, name) or is_named(each.reference, name):
+                    return each
+        raise NoSuchModelError(
+            f"There is no model named '{plain_text(name)}'", "name one of those that /v1/models lists"
+        )
+
+    async def _plan(self, name: str) -> PlannedLoad:
+        placements = self._node.placements
+        if earlier := self._earlier.get(name):
+            paths, placement = earlier.model.paths, placements.by_name(earlier.placement)
+            model = await self._open(name, paths[0]) if paths else earlier.model
+        else:
+            listed = await self._listed(name)
+            model = await (
+                self._open(name, listed.path) if listed.path else self._node.models.open(listed.reference)
+            )
+            placement = self._placement or placements.last_choice(model.header)
+        self._remember_loaded()
+        return await self._node.manager.plan(model, placement)
+
+    def _remember_loaded(self) -> None:
+        if model := self._node.manager.current:
+            self._earlier.pop(model.header.name, None)
+            self._earlier[model.header.name] = model.recovery.request
+
+    async def _open(self, name: str, path: str) -> Model:
+        return await self._node.models.library.open(Path(path), name)
