@@ -180,7 +180,8 @@ import psutil, threading
 worker, = psutil.Process().children()
 worker.suspend()
 def kill_once_awaited():
-    while not llm._spread._servers[0]._end.is_waiting: threading.Event().wait(0.01)
+    [node] = llm._remote.nodes.values()
+    while not node.is_waiting: threading.Event().wait(0.01)
     worker.kill()
 threading.Thread(target=kill_once_awaited).start()
 llm("Once")

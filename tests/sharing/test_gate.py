@@ -16,7 +16,7 @@ from packtrain.network.links import (
     connect_as_stranger,
     connect_blocking,
 )
-from packtrain.network.loopback import EnginePort, new_secret
+from packtrain.network.loopback import ENGINE_SECRET, EnginePort, new_secret
 from packtrain.network.near_end import NearEnd
 from packtrain.network.pairing import ask_to_pair
 from packtrain.planning.plan import Placement
@@ -191,9 +191,9 @@ async def test_unpairing_cuts_a_transfer_from_the_library(desk, identity, paired
 
 
 def test_a_runners_port_serves_only_those_who_know_its_secret():
-    secret = new_secret()
+    secret = ENGINE_SECRET
     near_end = NearEnd(SocketChannel(socket.socket()), b"hello", print)
-    port = EnginePort(secret, near_end.relay)
+    port = EnginePort(near_end.relay)
 
     def greet(first):
         with socket.create_connection(port.address, 5) as connection:

@@ -64,11 +64,6 @@ class Servers:
             raise PacktrainError(f"No server at {name} has been added", remedy)
         return name
 
-    def note_loss(self, name: str, problem: PacktrainError) -> None:
-        """Marks a server as gone. Only a runner can tell, as it holds the one connection."""
-        if server := self._known.get(name):
-            server.lose(problem)
-
     def note(self, source: str, announcement: ServerAnnouncement | None) -> None:
         self._heard.pop(source, None)
         if announcement:

@@ -47,7 +47,7 @@ class Launcher:
         if isinstance(error, ChildDiedError):
             self.local.speeds.suspect(each.name for each in plan.layout.devices_on(LOCAL))
         for name in filter(is_server, map(node_named_in, error.lost)) if was_loaded else ():
-            self.pool.servers.note_loss(name, error)
+            self.pool.servers.get(name).lose(error)  # only a runner can tell, as it has the one link
 
     @contextlib.asynccontextmanager
     async def _here(self, model: Model, plan: Plan, report: Report) -> AsyncIterator[RunnerSession]:
