@@ -11,6 +11,7 @@ from packtrain.chat.conversation import Conversation, Draft, Exchange
 from packtrain.chat.details import PromptDetails
 from packtrain.chat.export import exported
 from packtrain.chat.reasoning import split_reasoning
+from packtrain.chat.reply_parser import ReplyParser
 from packtrain.errors import PacktrainError
 
 
@@ -48,6 +49,11 @@ def test_no_reply_is_ever_lost(steps):
 )
 def test_reasoning_is_told_from_the_answer(reply, parts):
     assert split_reasoning(reply) == parts
+    # Programs get the same, piece by piece.
+    parser = ReplyParser()
+    pieces = [*(piece for character in reply for piece in parser.feed(character)), *parser.end()]
+    for kind, text in zip(("reasoning", "answer"), parts, strict=False):
+        assert "".join(each.text for each in pieces if each.kind == kind) == text
 
 
 def test_the_model_reads_attachments_and_not_its_earlier_reasoning():

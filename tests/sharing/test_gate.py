@@ -8,6 +8,7 @@ import ssl
 import pytest
 
 from packtrain.errors import PacktrainError
+from packtrain.network import links
 from packtrain.network.identity import Identity
 from packtrain.network.links import (
     NotPairedError,
@@ -118,6 +119,21 @@ async def test_a_borrower_accepts_only_the_certificate_that_it_paired_with(desk,
 
 def test_a_later_share_command_does_not_report_an_old_pairing(desk, paired):
     assert not desk.run("share", "--memory", "2G").all("paired")
+
+
+@pytest.mark.parametrize(
+    ("change", "here", "there"), [(1, "desk", "this computer"), (-1, "this computer", "that one")]
+)
+async def test_both_sides_are_told_which_version_to_update(
+    desk, identity, paired, monkeypatch, change, here, there
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(links, "PROTOCOL_VERSION", links.PROTOCOL_VERSION + change)
+        with pytest.raises(PacktrainError, match=f"another version of Packtrain; update Packtrain on {here}"):
+            await connect(identity, desk.contact)
+    await eventually(lambda: f"update Packtrain on {there}" in str(desk.run("status").events))
+    (await connect(identity, desk.contact)).channel.close()
+    assert "another version" not in str(desk.run("status").events)
 
 
 async def test_a_borrower_is_not_the_owner(desk, identity, paired):

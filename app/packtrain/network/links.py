@@ -5,7 +5,7 @@ import contextlib
 import socket
 import ssl
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NoReturn, TypeVar
 
@@ -160,7 +160,9 @@ async def answers(address: Address) -> bool:
         async with asyncio.timeout(CONNECT_DEADLINE_S):
             reader, writer = await asyncio.open_connection(*address, family=socket.AF_INET)
             with contextlib.closing(writer):
-                return await reader.readexactly(len(BANNER)) == BANNER
+                if is_gate := await reader.readexactly(len(BANNER)) == BANNER:
+                    writer.write(Service.NONE)
+                return is_gate
     return False
 
 
@@ -171,7 +173,7 @@ def connect_blocking(identity: Identity, contact: Contact, service: Service) -> 
             plain = on_failure.enter_context(socket.create_connection(address, CONNECT_DEADLINE_S))
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with plain.makefile("rb") as reader:
-                _check_banner(read_exactly(reader, len(BANNER) + 1), contact.name)
+                _check_banner(read_exactly(reader, len(BANNER) + 1), contact.name, plain.sendall)
             plain.sendall(service)
             secure = identity.client_context(contact.certificate).wrap_socket(plain)
             channel = SocketChannel(secure)
@@ -221,7 +223,7 @@ async def _first_success(attempts: Sequence[asyncio.Task[T]], name: str) -> T:
 async def _open(identity: Identity, name: str, address: Address, trusted: bytes | None) -> Link:
     reader, writer = await asyncio.open_connection(*address, family=socket.AF_INET)
     try:
-        _check_banner(await reader.readexactly(len(BANNER) + 1), name)
+        _check_banner(await reader.readexactly(len(BANNER) + 1), name, writer.write)
         writer.write(Service.CONTROL if trusted else Service.PAIRING)
         await writer.start_tls(identity.client_context(trusted))
         channel = Channel(reader, writer, MAX_FRAME if trusted else MAX_STRANGER_FRAME)
@@ -237,9 +239,11 @@ async def _open(identity: Identity, name: str, address: Address, trusted: bytes 
     return Link(channel, address, certificate, welcome.name, welcome.instance, welcome.has_copy)
 
 
-def _check_banner(banner: bytes, name: str) -> None:
+def _check_banner(banner: bytes, name: str, answer: Callable[[bytes], object]) -> None:
     if not banner.startswith(BANNER):
         raise ProtocolError("not a Packtrain gate")
+    if banner[-1] < PROTOCOL_VERSION:
+        answer(Service.LATER_VERSION)
     if banner[-1] != PROTOCOL_VERSION:
         older = name if banner[-1] < PROTOCOL_VERSION else "this computer"
         raise PacktrainError(f"{name} runs another version of Packtrain", f"update Packtrain on {older}")

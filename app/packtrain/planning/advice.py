@@ -52,8 +52,8 @@ def summary(plan: Plan, opening: str = "About") -> str:
 def describe(plan: Plan) -> str:
     """A plan in one line, for the log."""
     layers = ", ".join(f"{each.layers} on {each.device.id}" for each in plan.layout.stages)
-    context = plan.options.context_length
-    return f"runs on {plan.layout.runs_on}; layers: {layers}; context: {context}. {summary(plan)}"
+    figures = f"context of {plan.options.context_length}, {plan.cost.tokens_per_s:.1f} tok/s predicted"
+    return f"runs on {plan.layout.runs_on}; layers: {layers}; {figures}"
 
 
 def warnings(plan: Plan) -> list[str]:

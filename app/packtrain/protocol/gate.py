@@ -24,6 +24,9 @@ class Service(bytes, Enum):
     PAIRING = b"P"
     CONTROL = b"C"
     BULK = b"B"
+    # With these, the caller hangs up: it only looked for a gate, or has a later version than this one.
+    NONE = b"N"
+    LATER_VERSION = b"L"
 
 
 class Address(NamedTuple):

@@ -153,4 +153,4 @@ class Borrowers:
             raise ProtocolError("not another node's certificate")
         as_borrower = introduction.as_borrower
         estate.peers.add(contact, lends=not as_borrower, borrows=as_borrower, introducer=borrower.certificate)
-        estate.on_change()
+        estate.changed.set()

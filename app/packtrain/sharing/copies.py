@@ -51,6 +51,6 @@ async def watch_for_copies(estate: Estate, hosts: list[str]) -> NoReturn:
             found = await asyncio.gather(*map(address_if_copy, suspects.values()))
             if (address := next(filter(None, found), None)) != estate.copy_at:
                 estate.copy_at = address
-                estate.on_change()
+                estate.changed.set()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(news.wait(), LOOK_AGAIN_S)

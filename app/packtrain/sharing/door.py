@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 HANDSHAKE_DEADLINE_S = 5.0
 MOST_UNREAD_BYTES = 8 * MB
+RESET_WAIT_S = 0.2
 
 
 class Services(NamedTuple):
@@ -34,6 +35,8 @@ class Services(NamedTuple):
     serve_borrower: Callable[[Channel, bytes], Awaitable[None]]
     # On the connection's own thread.
     serve_bulk: Callable[[SocketChannel, bytes], None]
+    # Hears of a caller's address, and which computer to update. None once a borrower gets in from there.
+    note_version: Callable[[str, str | None], object]
 
 
 class _CallerChannel(Channel):
@@ -54,6 +57,12 @@ def listen(hosts: list[str], port: int | None) -> list[socket.socket]:
         if port is None:
             return open_port(hosts, 0)
         raise
+
+
+async def _has_read_all(connection: socket.socket) -> bool:
+    """Of a caller who has hung up. One that left bytes unread, as a port scan does, resets the connection."""
+    await asyncio.sleep(RESET_WAIT_S)
+    return not connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
 
 
 class Door:
@@ -103,7 +112,12 @@ class Door:
                     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                     await self._loop.sock_sendall(connection, BANNER + bytes([PROTOCOL_VERSION]))
                     service = await self._loop.sock_recv(connection, 1)
-                if service not in list(Service):
+                if service == Service.LATER_VERSION:
+                    self._services.note_version(host, "this computer")
+                elif not service and await _has_read_all(connection):
+                    # All that an earlier version does, having seen ours.
+                    self._services.note_version(host, "that one")
+                if service not in (Service.PAIRING, Service.CONTROL, Service.BULK):
                     return
                 if service == Service.BULK:
                     await self._start_bulk(connection)
@@ -126,6 +140,7 @@ class Door:
             if certificate == self._identity.certificate:
                 await self._services.serve_owner(channel)
             else:
+                self._services.note_version(channel.writer.get_extra_info("peername")[0], None)
                 await self._services.serve_borrower(channel, certificate)
 
     def _trusted(self) -> tuple[bytes, ...]:

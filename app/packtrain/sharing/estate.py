@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -43,7 +42,8 @@ class Estate:
         self.library = Library(home, self._database)
         self.store = Store(home, self._database)
         self.links = LinkSpeeds(self.identity, Remembered(self._database))
-        self.on_change: Callable[[], object] = lambda: None
+        # Set when there is news for the owner.
+        self.changed = asyncio.Event()
         self.speeds = DeviceSpeeds(home, Remembered(self._database))
         self._inventory = inventory
         self.listed_at = time.monotonic()
@@ -54,7 +54,7 @@ class Estate:
 
         def changed() -> None:
             with contextlib.suppress(RuntimeError):  # a tunnel's thread may outlast the loop
-                loop.call_soon_threadsafe(self.on_change)
+                loop.call_soon_threadsafe(self.changed.set)
 
         self.ledger = Ledger(self.speeds.known(inventory, options.threads), options, changed)
         self.ledger.paused = self.settings().share_paused

@@ -56,7 +56,6 @@ async def share(parent: Parent, options: ShareOptions) -> None:
         port = listeners[0].getsockname()[1]
         estate, background = await Estate.open(home, options), Background()
         owners = Owners(estate, hosts, port)
-        estate.on_change = owners.tell
         borrowers = Borrowers(estate, background)
         services = Services(
             lambda: (peer.certificate for peer in estate.peers.all() if peer.borrows),
@@ -64,11 +63,13 @@ async def share(parent: Parent, options: ShareOptions) -> None:
             owners.serve,
             borrowers.serve,
             borrowers.serve_bulk,
+            owners.note_version,
         )
         door = Door(estate.identity, services, background)
         try:
             door.open(listeners)
             for duty in (
+                owners.keep_telling(),
                 estate.measure(),
                 estate.owner_loads.keep_looking(),
                 relieve_pressure(estate),

@@ -34,6 +34,8 @@ class Owners:
         self._steering: set[Channel] = set()
         self._pairing_opener: Channel | None = None
         self._pause_problem = ""
+        # The latest caller with another version, by its address.
+        self._mismatch: dict[str, Problem] = {}
 
     async def serve(self, channel: Channel) -> None:
         channel.send(self._estate.welcome())
@@ -44,6 +46,18 @@ class Owners:
         else:
             await self._estate.owner_loads.look()
             channel.send(Acknowledged())
+
+    async def keep_telling(self) -> None:
+        while await self._estate.changed.wait():
+            self._estate.changed.clear()
+            self.tell()
+
+    def note_version(self, host: str, to_update: str | None) -> None:
+        if to_update:
+            cause = f"The computer at {host} seems to run another version of Packtrain"
+            self._mismatch = {host: Problem(cause, f"update Packtrain on {to_update}")}
+        if to_update or self._mismatch.pop(host, None):
+            self.tell()
 
     def tell(self) -> None:
         if not self._steering:
@@ -69,6 +83,7 @@ class Owners:
             promised_ram=ledger.promised_ram(),
             problems=(
                 *([copied_home(estate.copy_at)] if estate.copy_at else []),
+                *self._mismatch.values(),
                 *map(Problem, filter(None, (self._pause_problem, *ledger.inventory().problems))),
             ),
         )
