@@ -52,6 +52,7 @@ from packtrain.protocol.runner import (
     Hold,
     Holding,
     PromptInfo,
+    Queued,
     RejectedError,
     ReplyEvent,
     Token,
@@ -82,10 +83,12 @@ class _Reply:
     """What a caller has been given so far, from which each new runner goes on."""
 
     request: Generate
+    # The wait for another's reply does not count.
     started: float = field(default_factory=time.perf_counter)
     tokens: list[int] = field(default_factory=list)
     prompt: PromptInfo | None = None
     first_token_s: float = 0.0
+    is_queued: bool = False
 
     def rest(self, attempt: int) -> Generate:
         request, most = self.request, self.request.sampling.max_tokens
@@ -279,7 +282,11 @@ class LoadedModel:
             self._faults.note_token()
         elif isinstance(event, Progress):
             self._faults.note_prompt(event.fraction)
+        elif isinstance(event, Queued):
+            reply.is_queued = True
         elif isinstance(event, PromptInfo):
+            if reply.is_queued and not reply.prompt:
+                reply.started = time.perf_counter()
             reply.prompt = event
             self._faults.begin_reply(reply.request.id)
 
