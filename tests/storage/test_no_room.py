@@ -43,7 +43,7 @@ async def test_chats_are_kept_until_there_is_room(node, monkeypatch):
     allow_pages(node._database, 1)
     chat = node.chat.conversation.with_new(Exchange("Hi", LONG))
     await node.history.keep_draft(chat.id, Draft(LONG, editing=Editing(0, "Ho")))
-    node.chat.keep(chat, True)
+    node.history._keep(chat, True)
     await node.history.open()
     await node.history.keep_draft(other := node.chat.conversation.id, Draft(LONG))
     assert "is full" in events_of(node, StorageProblem)[-1].problem

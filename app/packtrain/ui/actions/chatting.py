@@ -108,6 +108,8 @@ class ChatActions(Actions):
         self._bridge.run(lambda node: node.chat.stop(), self._store.report)
 
     def agree_to_transfer(self) -> None:
+        if reload := self._store.state.reloading:
+            self._store.update(model_state=replace(reload, step=None))
         self._bridge.run(lambda node: node.manager.agree_to_transfer(), self._store.report)
 
     def restore_original(self) -> None:
