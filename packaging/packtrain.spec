@@ -16,7 +16,7 @@ from macos.bundle import ENTITLEMENTS, info_plist
 from notices import write_notices
 
 from packtrain import __version__
-from packtrain.processes.installed import MACOS_BUNDLE
+from packtrain.system.installed import MACOS_BUNDLE
 
 ENGINE, WORK = Path(sys.argv[1]), Path(workpath)
 

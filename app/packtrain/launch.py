@@ -29,8 +29,8 @@ def _fill_closed_streams() -> None:
 
 
 def _run() -> None:
-    from packtrain.processes.autostart import AT_LOGIN_FLAG
     from packtrain.processes.roles import CHILD_FLAG
+    from packtrain.system.autostart import AT_LOGIN_FLAG
 
     match sys.argv[1:]:
         case []:
@@ -60,15 +60,15 @@ def run_child(role: str) -> None:
 
                 run_checkup(parent)
             case Role.GATE:
-                from packtrain.sharing.gate import run_gate
+                from packtrain.sharing.main import run_gate
 
                 run_gate(parent)
             case Role.PROBE:
-                from packtrain.engine.probe import run_probe
+                from packtrain.engine.probe.main import run_probe
 
                 run_probe(parent)
             case Role.RUNNER:
-                from packtrain.engine.runner import run_runner
+                from packtrain.engine.runner.main import run_runner
 
                 run_runner(parent)
             case Role.HUB:
@@ -76,6 +76,6 @@ def run_child(role: str) -> None:
 
                 run_hub(parent)
             case Role.WORKER:
-                from packtrain.engine.worker import run_worker
+                from packtrain.engine.worker.main import run_worker
 
                 run_worker(parent)

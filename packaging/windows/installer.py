@@ -12,7 +12,7 @@ import icons
 from PySide6.QtGui import QColor, QImage, QPainter
 from windows import signing
 
-from packtrain.processes.installed import WINDOWS_COMMAND, WINDOWS_WINDOW
+from packtrain.system.installed import WINDOWS_COMMAND, WINDOWS_WINDOW
 
 HERE = Path(__file__).resolve().parent
 SMALLEST = ("SetCompressor /SOLID lzma",)

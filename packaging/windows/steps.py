@@ -16,9 +16,9 @@ from pathlib import Path
 
 import psutil
 
-from packtrain.processes.autostart import RUN_KEY, RUN_VALUE
-from packtrain.processes.installed import WINDOWS_COMMAND, WINDOWS_WINDOW
 from packtrain.processes.roles import CHILD_FLAG
+from packtrain.system.autostart import RUN_KEY, RUN_VALUE
+from packtrain.system.installed import WINDOWS_COMMAND, WINDOWS_WINDOW
 
 QUIT_DEADLINE_S, KILL_DEADLINE_S = 20, 5
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from packtrain.errors import PacktrainError
-from packtrain.network.stock import StockLink
+from packtrain.network.stock.link import StockLink
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
 from packtrain.protocol.rpc import Command
@@ -20,8 +20,8 @@ from tests.support.waiting import wait_until
 # With no near end of ours in between, it connects again and again, as llama.cpp's own programs do.
 CLIENT = """
 import sys
-from packtrain.engine.model import EngineModel
-from packtrain.engine.devices import server_handles
+from packtrain.engine.native.model import EngineModel
+from packtrain.engine.native.devices import server_handles
 devices = [handle for endpoint in sys.argv[2:] for handle in server_handles(endpoint)]
 llm = EngineModel(
     sys.argv[1], devices=devices, n_gpu_layers=-1, n_threads=1, n_threads_batch=1, verbose=False

@@ -13,14 +13,14 @@ import pytest
 
 import packtrain
 from packtrain import Llama, PacktrainError, start_rpc_server
-from packtrain.engine import native
-from packtrain.engine.model import EngineModel
+from packtrain.engine.native import bindings
+from packtrain.engine.native.model import EngineModel
 from packtrain.errors import FaultError
-from packtrain.network.stock import StockLink, parse_server
-from packtrain.processes.tasks import start_thread
+from packtrain.network.stock.link import StockLink, parse_server
 from packtrain.protocol import rpc
 from packtrain.storage.database import Database
 from packtrain.storage.peers import Peers
+from packtrain.system.tasks import start_thread
 from tests.support.computers import children_in_role
 from tests.support.random_models import Sizes, write_random_model
 from tests.support.waiting import wait_until
@@ -59,7 +59,7 @@ def story(llm, **options):
 
 def places(llm):
     """For each layer and the output layer: 0 for this computer, 1 for the next device seen, and so on."""
-    order = dict.fromkeys([native.device_by_name(b"CPU"), *llm._devices[:-1]])
+    order = dict.fromkeys([bindings.device_by_name(b"CPU"), *llm._devices[:-1]])
     return [list(order).index(each) for each in (*llm.layer_devices(), llm.output_device())]
 
 

@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from packtrain.planning.values import DeviceProfile, Tuning
-from packtrain.processes.machine import default_threads
+from packtrain.planning.values.computers import DeviceProfile, Tuning
+from packtrain.system.machine import default_threads
 from tests.benchmarks import models
 from tests.benchmarks.report import medians_in_turn, write_table
 from tests.support.computers import Computer

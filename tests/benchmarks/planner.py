@@ -12,9 +12,9 @@ import time
 from msgspec.structs import replace
 
 from packtrain.planning.advice import reasons_for_idle_devices
-from packtrain.planning.placement import make_plan
-from packtrain.planning.plan import Placement, Rule
-from packtrain.planning.values import LinkProfile
+from packtrain.planning.planner import make_plan
+from packtrain.planning.values.computers import LinkProfile
+from packtrain.planning.values.plan import Placement, Rule
 from packtrain.units import MB
 from tests.planning.pools import cpu, gpu, model_of, pool
 

@@ -10,8 +10,8 @@ from packtrain.chat.attachments import MAX_BYTES, Attachment, read_attachment
 from packtrain.chat.conversation import Conversation, Draft, Exchange
 from packtrain.chat.details import PromptDetails
 from packtrain.chat.export import exported
-from packtrain.chat.reasoning import split_reasoning
-from packtrain.chat.reply_parser import ReplyParser
+from packtrain.chat_format.reasoning import split_reasoning
+from packtrain.chat_format.reply_parser import ReplyParser
 from packtrain.errors import PacktrainError
 
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from packtrain.errors import PacktrainError
-from packtrain.node import steering
+from packtrain.node import gate_client
 from packtrain.protocol import rpc
 from packtrain.units import MB
 from tests.faults.counting_model import write_counting_model
@@ -127,9 +127,9 @@ async def test_a_frozen_gate_is_not_taken_for_none(computer, monkeypatch):
         gate.suspend()
         try:
             with monkeypatch.context() as patch:
-                patch.setattr(steering, "ORDER_DEADLINE_S", 0.2)
+                patch.setattr(gate_client, "ORDER_DEADLINE_S", 0.2)
                 for steer in (node.sharing.attach, lambda: node.sharing.start(node.share_options())):
-                    with pytest.raises(steering.SilentGateError):
+                    with pytest.raises(gate_client.SilentGateError):
                         await steer()
         finally:
             gate.resume()

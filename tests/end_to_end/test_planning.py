@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from packtrain.sharing.store import FOLDER_NAME
+from packtrain.store.store import FOLDER_NAME
 from packtrain.units import MB, parse_size
 from tests.support.computers import PACKTRAIN
 from tests.support.random_models import write_random_model

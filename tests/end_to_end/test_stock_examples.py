@@ -4,7 +4,7 @@ import shlex
 from contextlib import closing
 
 from tests.support.examples import examples
-from tests.support.plain_servers import EngineServer, ScriptedServer, replies_of
+from tests.support.stock_servers import EngineServer, ScriptedServer, replies_of
 
 IN_THE_DOCS = "192.168.1.31:50052"
 

@@ -106,7 +106,7 @@ def test_a_disk_that_fills_up_makes_a_split_slower_not_fail(laptop, computer, mo
     (drive := tmp_path / "drive").mkdir()
     script = f'mount -t tmpfs -o size=6m none "{drive}" && exec "$@"'
     patched = tmp_path / "sitecustomize.py"
-    patched.write_text("from packtrain.sharing import store\nstore.DISK_RESERVE = -2**40\n")
+    patched.write_text("from packtrain.store import store\nstore.DISK_RESERVE = -2**40\n")
     if subprocess.run(["unshare", "--mount", "sh", "-c", script, "-", "true"]).returncode:
         pytest.skip("mounting is not allowed here")
     desk = computer(

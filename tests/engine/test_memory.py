@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from packtrain.planning.values import DeviceProfile, Tuning
+from packtrain.planning.values.computers import DeviceProfile, Tuning
 from packtrain.units import MB
 from tests.support.computers import Computer
 from tests.support.random_models import KINDS, write_random_model

@@ -12,7 +12,7 @@ from packtrain.node import events
 from packtrain.node.loading.manager import PlannedLoad
 from packtrain.node.loading.model_state import Ready, Waiting
 from packtrain.node.node import Node
-from packtrain.planning.plan import Placement
+from packtrain.planning.values.plan import Placement
 from packtrain.storage.home import Home
 from tests.support.nodes import greedy, last_reply
 

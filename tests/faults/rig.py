@@ -7,7 +7,7 @@ import signal
 
 import psutil
 
-from packtrain.planning.values import DeviceProfile
+from packtrain.planning.values.computers import DeviceProfile
 from packtrain.storage.database import Database
 from packtrain.storage.remembered import Remembered
 from tests.faults import laptop

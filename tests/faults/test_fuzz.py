@@ -10,7 +10,7 @@ from zeroconf import ServiceInfo
 
 from packtrain.errors import Command, FaultError, PacktrainError, Problem
 from packtrain.network.discovery import MAX_ADDRESSES, SERVICE, parse_announcement
-from packtrain.planning.names import MAX_NAME_LENGTH
+from packtrain.planning.values.names import MAX_NAME_LENGTH
 from packtrain.processes.channel import BlockingChannel, read_exactly
 from packtrain.protocol.framing import MAX_LOST, MAX_TEXT_LENGTH, Failure, Progress, encode
 from packtrain.protocol.gate import Address, Contact, Heartbeat, Introduce, OpenLease, PairBegin

@@ -4,7 +4,7 @@ import pytest
 
 from packtrain.node import doctor
 from packtrain.node.events import LoadProgress, LocalDevicesChanged
-from packtrain.planning.plan import Placement
+from packtrain.planning.values.plan import Placement
 from packtrain.processes import probe
 from packtrain.units import GB, MB
 from tests.support.nodes import borrow, events_of, greedy, last_reply, load

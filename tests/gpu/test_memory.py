@@ -3,15 +3,16 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from packtrain.engine import devices
-from packtrain.engine.card_memory import CardMemory
-from packtrain.planning.plan import Placement
-from packtrain.planning.values import Device
+from packtrain.engine.native import devices
+from packtrain.engine.native.card_memory import CardMemory
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.plan import Placement
 from packtrain.processes.probe import list_devices
-from packtrain.processes.tasks import cancel
 from packtrain.protocol.gate import ShareOptions
-from packtrain.sharing import estate, pressure
-from packtrain.sharing.ledger import Account, choose_devices
+from packtrain.sharing import context
+from packtrain.sharing.memory import pressure
+from packtrain.sharing.memory.ledger import Account, choose_devices
+from packtrain.system.tasks import cancel
 from packtrain.units import GB, MB
 from tests.support.nodes import greedy, load
 from tests.support.waiting import eventually
@@ -75,9 +76,9 @@ async def test_a_model_of_the_owners_is_protected_from_sharing_that_starts_later
 
 async def test_an_idle_model_leaves_a_gpu_when_a_game_starts(own_card, home, monkeypatch):
     gpu = own_card(total_bytes=8 * GB, other_programs_bytes=5 * GB)
-    for module, name in ((pressure, "GPU_CHECK_S"), (pressure, "RAM_CHECK_S"), (estate, "FRESH_S")):
+    for module, name in ((pressure, "GPU_CHECK_S"), (pressure, "RAM_CHECK_S"), (context, "FRESH_S")):
         monkeypatch.setattr(module, name, 0.01)
-    gate = estate.Estate(home, await list_devices(), ShareOptions("desk"))
+    gate = context.Estate(home, await list_devices(), ShareOptions("desk"))
     with gate.ledger.opened(Account("laptop", parked=True)) as idle:
         await gate.ledger.reserve(idle, {"CUDA0": GB})
         watching, first_look = asyncio.create_task(pressure.relieve_pressure(gate)), gate.listed_at

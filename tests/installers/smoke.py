@@ -15,7 +15,7 @@ import psutil
 from openai import OpenAI
 
 from packtrain import __version__
-from packtrain.processes.autostart import AT_LOGIN_FLAG
+from packtrain.system.autostart import AT_LOGIN_FLAG
 from tests.support.computers import Computer
 from tests.support.waiting import wait_until
 

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from packtrain.planning.budget import with_reserve
-from packtrain.planning.names import LOCAL
-from packtrain.planning.values import Device, DeviceProfile, Site
+from packtrain.planning.cost.budget import with_reserve
+from packtrain.planning.values.computers import Device, DeviceProfile, Site
+from packtrain.planning.values.names import LOCAL
 from packtrain.units import GB
 from tests.planning.pools import WIFI, WIRED
 from tests.planning.published import cpu_profile, gpu_profile

@@ -11,7 +11,7 @@ from packtrain.models.repositories import (
     variant_named,
     variants_among,
 )
-from packtrain.planning.values import Device
+from packtrain.planning.values.computers import Device
 from packtrain.units import GB
 from tests.planning.pools import cpu, gpu, model_of, pool
 

@@ -11,7 +11,7 @@ from packtrain.errors import PacktrainError
 from packtrain.network.addresses import announced_hosts, is_lan_interface, listening_hosts, parse_address
 from packtrain.network.discovery import SERVICE, parse_announcement
 from packtrain.network.links import UnreachableError, lost_link
-from packtrain.network.stock import silent_server
+from packtrain.network.stock.link import silent_server
 from packtrain.protocol.gate import DEFAULT_PORT
 
 

@@ -18,10 +18,10 @@ from packtrain.node.checkup import steps
 from packtrain.node.checkup.comparing import compare_gpu_memory, compare_logits, compare_ram, compare_speeds
 from packtrain.node.checkup.privacy import Censor
 from packtrain.node.checkup.sizing import DENSE, WITH_EXPERTS, choose_shape
-from packtrain.planning.values import Device, DeviceProfile
-from packtrain.processes.tasks import first_of
+from packtrain.planning.values.computers import Device, DeviceProfile
 from packtrain.protocol.checkup import Checkup, Outcome
 from packtrain.protocol.engine import Measured
+from packtrain.system.tasks import first_of
 from packtrain.units import GB, MB
 from tests.support.computers import children_in_role
 from tests.support.speeds import FAST, USUAL_SPEED

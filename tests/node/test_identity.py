@@ -9,7 +9,7 @@ import packtrain
 from packtrain.errors import PacktrainError
 from packtrain.node.events import Text
 from packtrain.node.loading.manager import PlannedLoad
-from packtrain.planning.plan import Placement
+from packtrain.planning.values.plan import Placement
 from tests.support.computers import children_in_role
 from tests.support.nodes import borrow, crash_after, greedy, last_reply, load
 from tests.support.random_models import write_random_model

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from packtrain.planning.model import LayerState, ModelProfile, Tensor, WorkBuffer
-from packtrain.planning.names import LOCAL
-from packtrain.planning.values import Device, DeviceProfile, LinkProfile, Site
+from packtrain.planning.values.computers import Device, DeviceProfile, LinkProfile, Site
+from packtrain.planning.values.model import LayerState, ModelProfile, Tensor, WorkBuffer
+from packtrain.planning.values.names import LOCAL
 from packtrain.units import GB, MB
 
 WIRED, WIFI = LinkProfile(0.0007, 110 * MB), LinkProfile(0.005, 22 * MB)

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from packtrain.models.catalogue import catalogue
 from packtrain.models.shape import Attention, Experts, Shape
-from packtrain.planning.cost import TOKEN_S, Pace, break_down
-from packtrain.planning.names import LOCAL
-from packtrain.planning.plan import Layout, Override, Stage
-from packtrain.planning.values import DeviceProfile, Site
+from packtrain.planning.cost.speed import TOKEN_S, Pace, break_down
+from packtrain.planning.values.computers import DeviceProfile, Site
+from packtrain.planning.values.names import LOCAL
+from packtrain.planning.values.plan import Layout, Override, Stage
 from packtrain.units import GB
 from tests.planning.pools import cpu, gpu
 

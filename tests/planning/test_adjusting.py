@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from packtrain.planning.adjusting import layer_counts, scaled_to, with_boundary, with_layers
-from packtrain.planning.values import Device
+from packtrain.planning.values.computers import Device
 
 LAYERS = 30
 DEVICES = [Device("CPU", "", 100, free, True, node=node) for node, free in (("a", 10), ("b", 0), ("c", 50))]

@@ -4,8 +4,8 @@ import pytest
 
 from packtrain.errors import PacktrainError
 from packtrain.planning import advice
-from packtrain.planning.placement import make_plan
-from packtrain.planning.plan import Placement, Rule
+from packtrain.planning.planner import make_plan
+from packtrain.planning.values.plan import Placement, Rule
 from packtrain.units import MB
 from tests.planning.pools import WIFI, cpu, gpu, model_of, pool
 

@@ -9,19 +9,19 @@ import pytest
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
-from packtrain.planning.budget import with_headroom
-from packtrain.planning.cost import WORKLOADS, break_down
-from packtrain.planning.memory import memory_by_device
-from packtrain.planning.names import LOCAL
-from packtrain.planning.offload import prompt_gpu
-from packtrain.planning.placement import make_plan
-from packtrain.planning.plan import MAX_DEVICES, Layout, Options, Placement, Rule, Stage
-from packtrain.planning.planner import WORTH_SQUEEZING
-from packtrain.planning.request import WORTH_LEAVING
-from packtrain.planning.route import route
-from packtrain.planning.search import FEW_LENDERS
-from packtrain.planning.values import LinkProfile, Site, Tuning, devices_of
-from packtrain.planning.wishes import fallback, satisfies
+from packtrain.planning.cost.budget import with_headroom
+from packtrain.planning.cost.memory import memory_by_device
+from packtrain.planning.cost.offload import prompt_gpu
+from packtrain.planning.cost.route import route
+from packtrain.planning.cost.speed import WORKLOADS, break_down
+from packtrain.planning.placement import fallback, satisfies
+from packtrain.planning.planner import make_plan
+from packtrain.planning.search.layout_picker import WORTH_SQUEEZING
+from packtrain.planning.search.layout_search import FEW_LENDERS
+from packtrain.planning.search.request import WORTH_LEAVING
+from packtrain.planning.values.computers import LinkProfile, Site, Tuning, devices_of
+from packtrain.planning.values.names import LOCAL
+from packtrain.planning.values.plan import MAX_DEVICES, Layout, Options, Placement, Rule, Stage
 from packtrain.units import GB, MB, parse_size
 from tests.planning.pools import WIFI, WIRED, cpu, gpu, model_of, pool
 

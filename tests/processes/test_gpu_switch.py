@@ -14,11 +14,11 @@ from packtrain.processes.probe import check_device, list_devices
 WITH_BAD_DRIVER = """
 import signal
 from packtrain import launch
-from packtrain.engine import native
+from packtrain.engine.native import bindings
 from packtrain.processes.gpu_switch import still_on
-count = native.device_count
-native.built_backends = lambda: ("CPU", "Vulkan")
-native.device_count = lambda: count() if not still_on(["Vulkan"]) else signal.raise_signal(signal.SIGABRT)
+count = bindings.device_count
+bindings.built_backends = lambda: ("CPU", "Vulkan")
+bindings.device_count = lambda: count() if not still_on(["Vulkan"]) else signal.raise_signal(signal.SIGABRT)
 launch.main()
 """
 

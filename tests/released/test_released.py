@@ -12,7 +12,7 @@ from packtrain.chat.attachments import Attachment
 from packtrain.chat.conversation import Draft, Editing
 from packtrain.models.repositories import HubFile, Variant
 from packtrain.node.events import Download
-from packtrain.planning.plan import Placement, Rule
+from packtrain.planning.values.plan import Placement, Rule
 from packtrain.storage.database import Database
 from packtrain.storage.peers import Peers
 from packtrain.storage.remembered import Remembered

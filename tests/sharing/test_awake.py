@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from packtrain.node.events import LoadProgress, Text
-from packtrain.processes import awake
+from packtrain.system import awake
 from tests.support.nodes import greedy, load
 from tests.support.random_models import write_random_model
 

@@ -17,13 +17,12 @@ from packtrain.network.links import (
     connect_as_stranger,
     connect_blocking,
 )
-from packtrain.network.loopback import ENGINE_SECRET, EnginePort, new_secret
-from packtrain.network.near_end import NearEnd
 from packtrain.network.pairing import ask_to_pair
-from packtrain.planning.plan import Placement
+from packtrain.network.tunnel.loopback import ENGINE_SECRET, EnginePort, new_secret
+from packtrain.network.tunnel.near_end import NearEnd
+from packtrain.planning.values.plan import Placement
 from packtrain.processes.channel import SocketChannel
 from packtrain.processes.probe import list_devices
-from packtrain.processes.tasks import cancel
 from packtrain.protocol import rpc
 from packtrain.protocol.content import FetchModel, Manifest
 from packtrain.protocol.engine import Inventory
@@ -40,6 +39,7 @@ from packtrain.protocol.gate import (
     Steer,
 )
 from packtrain.protocol.records import RecordWriter
+from packtrain.system.tasks import cancel
 from packtrain.units import GB, MB
 from tests.support.computers import is_running
 from tests.support.nodes import recorded_node

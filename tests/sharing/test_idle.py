@@ -5,7 +5,7 @@ import contextlib
 import time
 
 from packtrain.network.identity import Identity
-from packtrain.network.tunnel import Tunnel
+from packtrain.network.tunnel.tunnel import Tunnel
 from packtrain.node.events import ModelChanged, Recovering
 from packtrain.node.loading.model_state import Lost
 from packtrain.protocol.gate import OpenLease

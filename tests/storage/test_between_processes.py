@@ -17,7 +17,7 @@ import sys, time
 from pathlib import Path
 
 from packtrain.models import library
-from packtrain.node.servers import Servers
+from packtrain.node.computers.stock_servers import Servers
 from packtrain.protocol.gate import Contact
 from packtrain.storage.database import Database
 from packtrain.storage.home import Home

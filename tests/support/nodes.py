@@ -5,8 +5,8 @@ import contextlib
 from msgspec.structs import replace
 
 from packtrain.node.node import Node
-from packtrain.planning.plan import Placement
-from packtrain.planning.split import parse_split
+from packtrain.planning.values.plan import Placement
+from packtrain.planning.values.split import parse_split
 from packtrain.protocol.runner import Done, Sampling
 from tests.support.computers import children_in_role
 from tests.support.waiting import eventually

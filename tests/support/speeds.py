@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from packtrain.planning.values import DeviceProfile
-from packtrain.processes.machine import default_threads
+from packtrain.planning.values.computers import DeviceProfile
 from packtrain.processes.probe import list_devices
-from packtrain.sharing.inventory import speed_key
+from packtrain.sharing.device_speeds import speed_key
 from packtrain.storage.database import Database
 from packtrain.storage.remembered import Remembered
+from packtrain.system.machine import default_threads
 
 USUAL_SPEED = DeviceProfile()
 FAST = DeviceProfile(

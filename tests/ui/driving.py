@@ -10,7 +10,7 @@ from PySide6.QtCore import QEvent, QEventLoop, QPoint, Qt, QTimer
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
 
-from packtrain.planning.plan import Placement
+from packtrain.planning.values.plan import Placement
 from packtrain.protocol.runner import Sampling
 from packtrain.ui.controls import Controls
 from packtrain.ui.look.theme import follow_system_theme

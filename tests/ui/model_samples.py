@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from packtrain.models.hub import Hit
 from packtrain.models.repositories import HubFile, Variant
 from packtrain.models.shortlist import shortlist
-from packtrain.node.downloads import Offer
 from packtrain.node.events import Download
-from packtrain.node.models import ListedModel
+from packtrain.node.library.downloads import Offer
+from packtrain.node.library.finder import ListedModel
 from packtrain.ui.models_page import ModelsPage
 from packtrain.units import GB, MB
 from tests.models.households import HOUSEHOLDS

@@ -12,23 +12,23 @@ from packtrain.chat.details import PromptDetails, ReplyDetails
 from packtrain.errors import Problem
 from packtrain.models.library import Model
 from packtrain.network import privacy
-from packtrain.network.stock import UNENCRYPTED, busy_server
+from packtrain.network.stock.link import UNENCRYPTED, busy_server
 from packtrain.node.doctor import Finding
 from packtrain.node.events import Computer
+from packtrain.node.library.finder import ListedModel
 from packtrain.node.loading.forecast import foresee
 from packtrain.node.loading.model_state import ActiveModel, Lost, Ready, Reloading, Unloaded, Waiting
 from packtrain.node.loading.snapshot import PoolSnapshot
-from packtrain.node.models import ListedModel
-from packtrain.planning.model import LayerState, ModelProfile, Tensor, WorkBuffer
-from packtrain.planning.plan import Placement, Rule
-from packtrain.planning.values import Device, DeviceProfile, LinkProfile, Site
+from packtrain.planning.values.computers import Device, DeviceProfile, LinkProfile, Site
+from packtrain.planning.values.model import LayerState, ModelProfile, Tensor, WorkBuffer
+from packtrain.planning.values.plan import Placement, Rule
 from packtrain.protocol.checkup import Outcome
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Address, Loan, Pairing, Sharing
-from packtrain.sharing.copies import copied_home
-from packtrain.sharing.store import StoreContents, StoredModel
+from packtrain.sharing.access.identity_copies import copied_home
 from packtrain.storage.settings import Settings
+from packtrain.store.store import StoreContents, StoredModel
 from packtrain.ui.chat_state import ChatList
 from packtrain.ui.load_draft import LoadDraft, in_earnest
 from packtrain.ui.state import FullCheck, Question, SettingsPage, State

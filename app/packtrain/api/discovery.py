@@ -4,8 +4,8 @@ import asyncio
 
 from packtrain.node.events import Computer
 from packtrain.node.node import Node
-from packtrain.processes.loop_thread import run_apart
 from packtrain.storage.home import Home
+from packtrain.system.loop_thread import run_apart
 
 
 def discover() -> list[Computer]:

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from packtrain.errors import PacktrainError, ProtocolError
 from packtrain.network.identity import Identity
 from packtrain.network.paired_link import look_up
-from packtrain.network.stock import ANSWER_DEADLINE_S
-from packtrain.network.tunnel import Tunnel
-from packtrain.processes.tasks import start_thread
+from packtrain.network.stock.link import ANSWER_DEADLINE_S
+from packtrain.network.tunnel.tunnel import Tunnel
 from packtrain.protocol.gate import Contact, OpenLease
 from packtrain.protocol.rpc import Command
 from packtrain.storage.home import Home
+from packtrain.system.tasks import start_thread
 
 # A program connects dozens of times before it allocates anything, and each lease starts a worker.
 SPARE_S = 3.0

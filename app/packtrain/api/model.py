@@ -9,24 +9,24 @@ from typing import Any, Self
 
 import msgspec
 
-from packtrain.api.http.answer import Answer
-from packtrain.api.http.requests import Asked, chat_request
+from packtrain.api.openai.reply import Answer
+from packtrain.api.openai.requests import Asked, chat_request
 from packtrain.api.threads import checked_threads
-from packtrain.chat.reply_parser import Piece
+from packtrain.chat_format.reply_parser import Piece
 from packtrain.errors import PacktrainError
 from packtrain.models.files import is_named
-from packtrain.network.stock import with_servers_named
+from packtrain.network.stock.link import with_servers_named
 from packtrain.node.events import Event, Recovering, SwitchBackFailed
 from packtrain.node.loading.model_state import Waiting
 from packtrain.node.loading.recovery import PATIENCE_S, RecoveryPolicy
 from packtrain.node.node import Node
 from packtrain.node.replies.serving import Serving
-from packtrain.planning.plan import Goal, KvType, Placement
-from packtrain.planning.split import parse_split
-from packtrain.processes.forks import FORKED
-from packtrain.processes.loop_thread import LoopThread
-from packtrain.processes.tasks import Background
+from packtrain.planning.values.plan import Goal, KvType, Placement
+from packtrain.planning.values.split import parse_split
 from packtrain.storage.home import Home
+from packtrain.system.forks import FORKED
+from packtrain.system.loop_thread import LoopThread
+from packtrain.system.tasks import Background
 from packtrain.units import parse_size
 
 log = logging.getLogger(__name__)

@@ -12,14 +12,14 @@ import psutil
 from packtrain.api.threads import checked_threads
 from packtrain.errors import PacktrainError
 from packtrain.network.addresses import EVERYWHERE, LOOPBACK, announced_hosts
-from packtrain.network.stock import STOCK_PORT
+from packtrain.network.stock.link import STOCK_PORT
 from packtrain.processes.child import Child, child_process
-from packtrain.processes.loop_thread import LoopThread
-from packtrain.processes.machine import default_threads
 from packtrain.processes.roles import Role
 from packtrain.protocol.engine import WorkerReady
 from packtrain.protocol.gate import Address
-from packtrain.protocol.server import StartServer
+from packtrain.protocol.stock_server import StartServer
+from packtrain.system.loop_thread import LoopThread
+from packtrain.system.machine import default_threads
 
 START_DEADLINE_S = 60.0
 

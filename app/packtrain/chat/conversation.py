@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from packtrain.chat.attachments import Attachment
 from packtrain.chat.details import ChatSampling, PromptDetails, ReplyDetails
-from packtrain.chat.reasoning import Parts, split_reasoning
+from packtrain.chat_format.reasoning import Parts, split_reasoning
 from packtrain.protocol.runner import ChatMessage, PromptInfo
 
 

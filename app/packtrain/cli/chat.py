@@ -10,10 +10,10 @@ from packtrain.cli.options import TEXT, WAIT, with_placement
 from packtrain.cli.running import Run, on_node, read_input, show_recovery
 from packtrain.errors import PacktrainError
 from packtrain.node.events import Event, OriginalPlanAvailable, PromptProgress, Text
-from packtrain.planning.plan import Placement
-from packtrain.processes.tasks import Background, start_thread
+from packtrain.planning.values.plan import Placement
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.runner import Sampling
+from packtrain.system.tasks import Background, start_thread
 
 
 @click.command()

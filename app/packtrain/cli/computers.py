@@ -7,8 +7,8 @@ from packtrain.cli.options import RPC, TEXT
 from packtrain.cli.running import Run, on_node
 from packtrain.network.firewall import find_obstacle
 from packtrain.network.pairing import parse_code
-from packtrain.node.gpu_advice import gpu_advice
-from packtrain.planning.names import is_server
+from packtrain.node.computers.gpu_advice import gpu_advice
+from packtrain.planning.values.names import is_server
 from packtrain.units import format_size
 
 

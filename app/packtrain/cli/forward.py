@@ -7,7 +7,7 @@ from packtrain.cli.options import TEXT
 from packtrain.cli.running import Run, on_node
 from packtrain.network.addresses import LOOPBACK
 from packtrain.network.ports import open_port
-from packtrain.network.stock import STOCK_PORT
+from packtrain.network.stock.link import STOCK_PORT
 
 
 @click.command()

@@ -11,8 +11,8 @@ from packtrain.node.loading.forecast import Forecast, foresee
 from packtrain.node.loading.manager import PlannedLoad
 from packtrain.node.loading.model_state import ActiveModel
 from packtrain.planning import advice
-from packtrain.planning.names import same_name
-from packtrain.planning.plan import Placement
+from packtrain.planning.values.names import same_name
+from packtrain.planning.values.plan import Placement
 
 
 async def plan_model(run: Run, name: str, placement: Placement) -> PlannedLoad:

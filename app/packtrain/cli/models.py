@@ -12,7 +12,7 @@ from packtrain.models.fit import Room
 from packtrain.models.repositories import is_reference
 from packtrain.models.starter import STARTER, get_starter, starter_path
 from packtrain.planning.advice import format_rate
-from packtrain.planning.names import LOCAL, same_name
+from packtrain.planning.values.names import LOCAL, same_name
 from packtrain.units import format_size
 
 

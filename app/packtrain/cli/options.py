@@ -8,11 +8,11 @@ from typing import Any, get_args
 import click
 
 from packtrain.api.threads import MAX_THREADS
-from packtrain.network.stock import server_names, with_servers_named
+from packtrain.network.stock.link import server_names, with_servers_named
 from packtrain.node.loading.recovery import PATIENCE_S
-from packtrain.planning.plan import Goal, KvType, Placement
-from packtrain.planning.rules import parse_rule
-from packtrain.planning.split import parse_split
+from packtrain.planning.values.plan import Goal, KvType, Placement
+from packtrain.planning.values.rules import parse_rule
+from packtrain.planning.values.split import parse_split
 from packtrain.units import parse_count, parse_size
 
 

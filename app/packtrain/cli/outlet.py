@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from packtrain.processes.tasks import start_thread
+from packtrain.system.tasks import start_thread
 from packtrain.units import KB, MB
 
 if TYPE_CHECKING:

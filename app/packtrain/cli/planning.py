@@ -6,9 +6,9 @@ from packtrain.cli.options import TEXT, with_placement
 from packtrain.cli.running import Run, on_node
 from packtrain.node.replies.benchmark import time_model
 from packtrain.planning import advice
-from packtrain.planning.budget import Budget
-from packtrain.planning.names import is_server
-from packtrain.planning.plan import Placement
+from packtrain.planning.cost.budget import Budget
+from packtrain.planning.values.names import is_server
+from packtrain.planning.values.plan import Placement
 from packtrain.units import format_size
 
 

@@ -10,7 +10,7 @@ from packtrain.cli.running import Run, on_node, show_recovery
 from packtrain.network.addresses import LOOPBACK
 from packtrain.node.loading.recovery import RecoveryPolicy
 from packtrain.node.replies.serving import Serving
-from packtrain.planning.plan import Placement
+from packtrain.planning.values.plan import Placement
 from packtrain.storage.settings import API_PORT
 
 

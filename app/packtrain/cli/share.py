@@ -12,7 +12,7 @@ from packtrain.errors import PacktrainError
 from packtrain.network.firewall import find_obstacle
 from packtrain.network.pairing import TRUST_NOTE, minutes_left
 from packtrain.node.events import Event, SharingChanged
-from packtrain.planning.names import clean_name
+from packtrain.planning.values.names import clean_name
 from packtrain.protocol.gate import Pairing, Sharing
 from packtrain.units import format_size
 

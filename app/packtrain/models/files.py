@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from packtrain.errors import PacktrainError
-from packtrain.planning.names import same_name
+from packtrain.planning.values.names import same_name
 
 MAGIC = b"GGUF"
 _PART = re.compile(r"(.+)-\d{5}-of-(\d{5})(\.gguf)", re.IGNORECASE)

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from packtrain.planning.budget import Budget, with_returned
-from packtrain.planning.values import Device
+from packtrain.planning.cost.budget import Budget, with_returned
+from packtrain.planning.values.computers import Device
 from packtrain.units import MB
 
 # For a modest context and the work buffers.

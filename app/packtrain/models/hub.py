@@ -12,7 +12,7 @@ from packtrain.models.repositories import Reference, Variant
 from packtrain.models.summary import Summary
 from packtrain.processes.child import child_process
 from packtrain.processes.roles import Role
-from packtrain.processes.runner import receive_after_progress
+from packtrain.processes.runner_session import receive_after_progress
 from packtrain.protocol.framing import M, Message, Progress
 from packtrain.storage.home import Home
 

@@ -15,7 +15,7 @@ from packtrain import __version__
 from packtrain.errors import PacktrainError
 from packtrain.models.hub import Hit
 from packtrain.models.repositories import HubFile, Reference, Variant, endpoint, is_repository, variants_among
-from packtrain.planning.values import Size
+from packtrain.planning.values.computers import Size
 from packtrain.units import GB
 
 T = TypeVar("T")

@@ -17,18 +17,18 @@ from packtrain.models.files import check_is_gguf, is_named, model_name, parts_of
 from packtrain.models.folders import ggufs_in, other_apps_folders
 from packtrain.models.starter import starter_path
 from packtrain.models.summary import quantisation_in, summarise_file
-from packtrain.planning.names import LOCAL
+from packtrain.planning.values.names import LOCAL
 from packtrain.processes.probe import read_model
-from packtrain.processes.tasks import in_steps
 from packtrain.protocol.content import Chunking, Manifest, chunk_hash
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
-from packtrain.storage.chunks import ChunkFiles, map_chunks
+from packtrain.storage.chunk_files import ChunkFiles, map_chunks
 from packtrain.storage.database import Database
 from packtrain.storage.file_state import Stamp, file_id, stamp_of
 from packtrain.storage.home import Home
 from packtrain.storage.remembered import Remembered
 from packtrain.storage.settings import add_to_setting, read_settings, remove_from_setting
+from packtrain.system.tasks import in_steps
 
 # The sources that are not another app.
 OWN, ADDED = "Packtrain", "Added"

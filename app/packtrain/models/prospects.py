@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from packtrain.models.catalogue import catalogue
 from packtrain.models.repositories import Variant
 from packtrain.models.shape import Shape
-from packtrain.planning.budget import Budget
-from packtrain.planning.cost import WORKLOADS, suited_to
-from packtrain.planning.model import ModelProfile
-from packtrain.planning.names import LOCAL, same_name
-from packtrain.planning.placement import LONGEST_DEFAULT_CONTEXT, draft_plan, fits, seconds_for
-from packtrain.planning.plan import Placement, Plan
-from packtrain.planning.values import Device, Site, devices_of
+from packtrain.planning.cost.budget import Budget
+from packtrain.planning.cost.speed import WORKLOADS, suited_to
+from packtrain.planning.planner import LONGEST_DEFAULT_CONTEXT, draft_plan, fits, seconds_for
+from packtrain.planning.values.computers import Device, Site, devices_of
+from packtrain.planning.values.model import ModelProfile
+from packtrain.planning.values.names import LOCAL, same_name
+from packtrain.planning.values.plan import Placement, Plan
 
 # In order of preference, each also with "UD-" before it.
 _USUAL = ("Q4_K_M", "Q4_K_XL", "MXFP4", "Q4_K_S", "IQ4_XS", "Q4_0", "Q5_K_M", "Q6_K", "Q8_0")

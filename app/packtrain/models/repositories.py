@@ -12,7 +12,7 @@ from msgspec import Struct
 from packtrain.errors import PacktrainError
 from packtrain.models.files import is_named, model_name, part_names
 from packtrain.models.summary import quantisation_in
-from packtrain.planning.values import Size
+from packtrain.planning.values.computers import Size
 
 # Safe as a file's name on every system.
 _SEGMENT = r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)(?:[./]|\Z))\w(?:[\w.+-]{0,148}\w)?"

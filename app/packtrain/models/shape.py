@@ -4,7 +4,7 @@ import math
 
 from msgspec import Struct
 
-from packtrain.planning.model import (
+from packtrain.planning.values.model import (
     INPUT_TENSOR,
     OUTPUT_TENSOR,
     PROFILE_BATCH,

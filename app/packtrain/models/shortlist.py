@@ -5,8 +5,8 @@ from msgspec import Struct
 from packtrain.models.catalogue import Suggestion, catalogue
 from packtrain.models.prospects import BRISK_S, Prospect, best_prospect
 from packtrain.planning.advice import format_rate
-from packtrain.planning.names import LOCAL
-from packtrain.planning.values import Site
+from packtrain.planning.values.computers import Site
+from packtrain.planning.values.names import LOCAL
 
 # About as fast as people read.
 LEAST_TOKENS_PER_S = 10

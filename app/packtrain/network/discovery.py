@@ -15,10 +15,10 @@ from pathlib import Path
 from zeroconf import BadTypeInNameException, DNSQuestionType, IPVersion, ServiceInfo, ServiceStateChange
 from zeroconf.asyncio import AsyncServiceBrowser, AsyncServiceInfo, AsyncZeroconf
 
-from packtrain.network.stock import ServerAnnouncement
-from packtrain.planning.names import clean_name
-from packtrain.processes.tasks import Background
+from packtrain.network.stock.link import ServerAnnouncement
+from packtrain.planning.values.names import clean_name
 from packtrain.protocol.gate import Address, Announcement
+from packtrain.system.tasks import Background
 
 SERVICE = "_packtrain._tcp.local."
 STOCK_SERVICE = "_llama-rpc._tcp.local."

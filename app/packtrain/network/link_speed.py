@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from packtrain.network.identity import Identity, fingerprint
 from packtrain.network.links import UnreachableError, connect_blocking
-from packtrain.network.stock_speed import server_bursts
-from packtrain.planning.values import LinkProfile
+from packtrain.network.stock.speed import server_bursts
+from packtrain.planning.values.computers import LinkProfile
 from packtrain.processes.channel import SocketChannel, read_exactly
 from packtrain.protocol.content import Burst, Transfer
 from packtrain.protocol.gate import Acknowledged, Address, Contact, Service

@@ -15,7 +15,6 @@ from packtrain.errors import FaultError, PacktrainError, Problem, ProtocolError
 from packtrain.network.addresses import blame_for_no_network
 from packtrain.network.identity import Identity
 from packtrain.processes.channel import Channel, SocketChannel, read_exactly
-from packtrain.processes.tasks import cancel
 from packtrain.protocol.framing import MAX_FRAME, MAX_STRANGER_FRAME
 from packtrain.protocol.gate import (
     BANNER,
@@ -28,6 +27,7 @@ from packtrain.protocol.gate import (
     Service,
     Welcome,
 )
+from packtrain.system.tasks import cancel
 
 T = TypeVar("T")
 

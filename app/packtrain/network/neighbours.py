@@ -8,9 +8,9 @@ from collections.abc import Callable
 from packtrain.network.addresses import announced_hosts, current_hosts, hosts_changed
 from packtrain.network.firewall import find_obstacle
 from packtrain.network.links import answers
-from packtrain.network.stock import ServerAnnouncement
-from packtrain.processes.tasks import Background, first_of
+from packtrain.network.stock.link import ServerAnnouncement
 from packtrain.protocol.gate import Address, Announcement
+from packtrain.system.tasks import Background, first_of
 
 log = logging.getLogger(__name__)
 

@@ -20,17 +20,17 @@ from packtrain.network.links import (
     quickest,
 )
 from packtrain.network.neighbours import DISCOVERY_S, Neighbours
-from packtrain.planning.names import clean_name
-from packtrain.planning.values import Device
-from packtrain.processes.loop_thread import run_apart
-from packtrain.processes.runner import receive_after_progress
-from packtrain.processes.tasks import cancel, first_of
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.names import clean_name
+from packtrain.processes.runner_session import receive_after_progress
 from packtrain.protocol.engine import Inventory
 from packtrain.protocol.framing import M, Message, Progress, plain_text
 from packtrain.protocol.gate import SILENCE_LIMIT_S, Address, AskStatus, Contact
 from packtrain.storage.database import Database
 from packtrain.storage.home import Home
 from packtrain.storage.peers import Peers
+from packtrain.system.loop_thread import run_apart
+from packtrain.system.tasks import cancel, first_of
 
 log = logging.getLogger(__name__)
 

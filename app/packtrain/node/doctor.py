@@ -10,16 +10,16 @@ from packtrain.errors import Command, PacktrainError, Problem
 from packtrain.network.addresses import LOOPBACK, announced_hosts, blame_for_no_network
 from packtrain.network.firewall import on_public_network, public_hosts
 from packtrain.network.links import UnreachableError, answers
-from packtrain.node.gpu_advice import cuda_advice, why_no_gpu
-from packtrain.node.lender import Lender
-from packtrain.node.local_devices import LocalDevices
-from packtrain.node.pool import Pool
-from packtrain.node.steering import SilentGateError, Steering
-from packtrain.planning.values import Device
+from packtrain.node.computers.gpu_advice import cuda_advice, why_no_gpu
+from packtrain.node.computers.lender import Lender
+from packtrain.node.computers.local_devices import LocalDevices
+from packtrain.node.computers.pool import Pool
+from packtrain.node.gate_client import SilentGateError, Steering
+from packtrain.planning.values.computers import Device
 from packtrain.processes.probe import check_device
 from packtrain.protocol.engine import Inventory
 from packtrain.protocol.gate import Address
-from packtrain.sharing.inventory import TOO_FULL, blame_on_driver, is_too_full
+from packtrain.sharing.device_speeds import TOO_FULL, blame_on_driver, is_too_full
 from packtrain.units import format_size
 
 _ALLOW = {

@@ -8,8 +8,8 @@ from packtrain.chat.archive import ChatEntry
 from packtrain.chat.conversation import Conversation, Draft
 from packtrain.models.repositories import Variant
 from packtrain.node.loading.model_state import ModelState, Waiting
-from packtrain.planning.plan import Plan
-from packtrain.planning.values import Device
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.plan import Plan
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Address, Sharing
 from packtrain.protocol.runner import Queued

@@ -10,30 +10,30 @@ from packtrain.network.identity import Identity
 from packtrain.network.link_speed import LinkSpeeds
 from packtrain.node import doctor
 from packtrain.node.checkup.running import check_fully
-from packtrain.node.downloads import Downloads
+from packtrain.node.computers.local_devices import LocalDevices
+from packtrain.node.computers.pairings import Pairings
+from packtrain.node.computers.pool import Pool
+from packtrain.node.computers.stock_servers import Servers
 from packtrain.node.events import Emit, Event, LoadProgress
+from packtrain.node.gate_client import Steering
+from packtrain.node.library.downloads import Downloads
+from packtrain.node.library.finder import ModelFinder
 from packtrain.node.loading.launcher import Launcher
 from packtrain.node.loading.manager import ModelManager
 from packtrain.node.loading.saved_placements import SavedPlacements
 from packtrain.node.loading.snapshot import Surveyor
 from packtrain.node.loading.speed_corrections import SpeedCorrections
-from packtrain.node.local_devices import LocalDevices
-from packtrain.node.models import ModelFinder
-from packtrain.node.pairings import Pairings
-from packtrain.node.pool import Pool
 from packtrain.node.replies.history import History
-from packtrain.node.servers import Servers
-from packtrain.node.steering import Steering
 from packtrain.protocol.checkup import Outcome
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import ShareOptions
-from packtrain.sharing.inventory import DeviceSpeeds
-from packtrain.sharing.store import Store
+from packtrain.sharing.device_speeds import DeviceSpeeds
 from packtrain.storage.database import Database
 from packtrain.storage.home import Home
 from packtrain.storage.peers import Peers
 from packtrain.storage.remembered import Remembered
 from packtrain.storage.settings import Settings, change_settings, read_settings
+from packtrain.store.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ The weights add up to the model's layers. They keep their fractions, so a long d
 import math
 from collections.abc import Mapping, Sequence
 
-from packtrain.planning.split import apportion
-from packtrain.planning.values import Device
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.split import apportion
 
 Split = tuple[tuple[str, float], ...]
 

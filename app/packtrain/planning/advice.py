@@ -5,14 +5,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
-from packtrain.planning.budget import Budget
-from packtrain.planning.model import ModelProfile
-from packtrain.planning.names import LOCAL, is_server
-from packtrain.planning.placement import make_plan
-from packtrain.planning.plan import MAX_DEVICES, Goal, Placement, Plan
-from packtrain.planning.planner import Planner
-from packtrain.planning.request import WORTH_LEAVING, Request
-from packtrain.planning.values import Device, Site, devices_of
+from packtrain.planning.cost.budget import Budget
+from packtrain.planning.planner import make_plan
+from packtrain.planning.search.layout_picker import Planner
+from packtrain.planning.search.request import WORTH_LEAVING, Request
+from packtrain.planning.values.computers import Device, Site, devices_of
+from packtrain.planning.values.model import ModelProfile
+from packtrain.planning.values.names import LOCAL, is_server
+from packtrain.planning.values.plan import MAX_DEVICES, Goal, Placement, Plan
 from packtrain.units import MB, format_size
 
 # A plan waits on the network once that takes this share of its time.

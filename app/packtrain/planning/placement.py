@@ -1,89 +1,105 @@
-"""Turns a model, the computers at hand and the user's wishes into a plan."""
+"""Questions about a Placement, and changes to one."""
+
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from packtrain.planning.budget import with_headroom
-from packtrain.planning.cost import WORKLOADS, Pace, Workload
-from packtrain.planning.memory import shortfalls
-from packtrain.planning.model import ModelProfile
-from packtrain.planning.plan import Placement, Plan
-from packtrain.planning.planner import Planner
-from packtrain.planning.refusal import explain_refusal
-from packtrain.planning.request import MAX_BATCH, MIN_BATCH, Request, introduction_needed, no_room_to_run
-from packtrain.planning.values import Site
-
-__all__ = [
-    "LONGEST_DEFAULT_CONTEXT",
-    "MAX_BATCH",
-    "MIN_BATCH",
-    "draft_plan",
-    "fits",
-    "introduction_needed",
-    "make_plan",
-    "no_room_to_run",
-    "seconds_for",
-]
-
-SHORT_CONTEXT, SHORTEST_DEFAULT_CONTEXT = 4096, 2048
-# How many times slower than with a short context a plan may be, for the sake of each longer one.
-# A document needs the first two, and a coding agent the others.
-WORTH_SLOWING = {8192: 1.5, 16384: 1.5, 32768: 1.35, 65536: 1.25}
-LONGEST_DEFAULT_CONTEXT = max(WORTH_SLOWING)
+from packtrain.errors import PacktrainError
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.model import ModelProfile
+from packtrain.planning.values.names import LOCAL, same_name
+from packtrain.planning.values.plan import Placement, Plan
+from packtrain.planning.values.rules import apply_rules
+from packtrain.planning.values.split import apportion, find_device, node_named_in
 
 
-def make_plan(model: ModelProfile, sites: tuple[Site, ...], placement: Placement) -> Plan:
-    """Raises for wishes that make no sense. One that merely does not fit gives a plan with a `refusal`."""
-    planner = Planner(Request(model, sites, placement))
-    plan = _best(planner)
-    return replace(plan, refusal=explain_refusal(planner, plan)) if planner.shortfalls(plan) else plan
+def nodes_named_in(placement: Placement) -> list[str]:
+    device_ids = [
+        *(each for each, weight in placement.split if weight),
+        *(each.device_id for each in placement.rules),
+    ]
+    return [*map(node_named_in, device_ids), *filter(None, [placement.run_on])]
 
 
-def draft_plan(model: ModelProfile, sites: tuple[Site, ...], placement: Placement) -> Plan:
-    """For figures that follow a drag. It has no `refusal` even if it does not fit, as that takes longer."""
-    return _best(Planner(Request(model, sites, placement)))
+def satisfies(model: ModelProfile, plan: Plan, placement: Placement) -> bool:
+    """True if the plan has all that was asked for."""
+    layout, options = plan.layout, plan.options
+    settings = (
+        (placement.context_length, options.context_length),
+        (placement.kv_type, options.kv_type),
+        (placement.batch, options.tuning.batch),
+        (placement.threads, options.tuning.threads),
+    )
+    if any(wanted not in (None, actual) for wanted, actual in settings):
+        return False
+    if not same_name(placement.run_on or layout.runs_on, layout.runs_on):
+        return False
+    if plan.cost.overflow_bytes and not placement.overflow:
+        return False
+    in_memory_here = sum(plan.bytes_on(LOCAL).values()) - plan.cost.overflow_bytes
+    if placement.local_memory is not None and in_memory_here > placement.local_memory:
+        return False
+    layers = {each.device.id: each.layers for each in layout.stages}
+    try:
+        rules = [
+            (each.device.id, each.tensors) for each in apply_rules(model, placement.rules, layout.devices)
+        ]
+        # With more devices than layers some get none, and are not in the layout.
+        names, weights = [name for name, _ in placement.split], [weight for _, weight in placement.split]
+        counts = zip(names, apportion(model.layers, weights), strict=True) if any(weights) else ()
+        split = {find_device(name, layout.devices).id: count for name, count in counts if count}
+    except PacktrainError:
+        return False
+    ruled = [(each.device.id, each.tensors) for each in layout.overrides if each.pattern]
+    if (rules or split) and rules != ruled:
+        return False
+    if split:
+        return layers == split
+    chosen = {*layers, *(each.device.id for each in layout.overrides if not each.pattern)}
+    return chosen.isdisjoint(placement.excluded)
 
 
-def fits(plan: Plan) -> bool:
-    """In memory, with nothing left on the disk."""
-    return not shortfalls(plan.layout.devices, plan.memory)
+def spelled_out(placement: Placement, devices: Sequence[Device]) -> Placement:
+    """With whole device ids, where the user gave a node's name or another letter case."""
+    return replace(
+        placement,
+        split=tuple((find_device(name, devices).id, weight) for name, weight in placement.split if weight),
+        rules=tuple(
+            replace(each, device_id=find_device(each.device_id, devices).id) for each in placement.rules
+        ),
+    )
 
 
-def seconds_for(plan: Plan, workload: Workload) -> float:
-    return Pace(1 / plan.cost.tokens_per_s, 1 / plan.cost.prompt_tokens_per_s).seconds(workload)
+def with_nodes_renamed(placement: Placement, rename: Callable[[str], str]) -> Placement:
+    def device(device_id: str) -> str:
+        node, _, name = device_id.partition("/")
+        return f"{rename(node)}/{name}"
+
+    return replace(
+        placement,
+        split=tuple((device(name), weight) for name, weight in placement.split),
+        rules=tuple(replace(each, device_id=device(each.device_id)) for each in placement.rules),
+        excluded=tuple(map(device, placement.excluded)),
+        run_on=placement.run_on and rename(placement.run_on),
+    )
 
 
-def _best(planner: Planner) -> Plan:
-    if context := planner.request.placement.context_length:
-        return planner.best(context)
-    short = min(SHORT_CONTEXT, planner.request.model.trained_context)
-    plan = planner.best(short)
-    if not planner.shortfalls(plan):
-        return _with_longer_context(planner, plan)
-    return planner.fastest(min(SHORTEST_DEFAULT_CONTEXT, short)) or plan
+def within(placement: Placement, devices: Sequence[Device]) -> Placement:
+    """Drops what it says of devices that are away. The others in a split keep their proportions."""
+    here = {each.id for each in devices}
+    split = tuple((name, weight) for name, weight in placement.split if name in here)
+    return replace(
+        placement,
+        split=split if any(weight for _, weight in split) else (),
+        rules=tuple(each for each in placement.rules if each.device_id in here),
+        run_on=placement.run_on if placement.run_on in {each.node for each in devices} else None,
+    )
 
 
-def _with_longer_context(planner: Planner, short: Plan) -> Plan:
-    """The longest that is worth its cost, such as experts moved to RAM or layers to another device."""
-    model, workload = planner.request.model, WORKLOADS[planner.request.placement.goal]
-    # The longest first: it is the likeliest, and each may take a search.
-    for wanted, slowing in sorted(WORTH_SLOWING.items(), reverse=True):
-        context = min(wanted, model.trained_context)
-        if context <= short.options.context_length or wanted >= 2 * context:
-            continue
-        same = planner.price(short.layout, replace(short.options, context_length=context))
-        if not _spares_ram(same, model):
-            continue
-        is_roomy = not shortfalls(map(with_headroom, same.layout.devices), same.memory)
-        plan = same if is_roomy else planner.fastest(context)
-        is_sound = plan and fits(plan) and _spares_ram(plan, model)
-        if plan and is_sound and seconds_for(plan, workload) <= slowing * seconds_for(short, workload):
-            return plan
-    return short
-
-
-def _spares_ram(plan: Plan, model: ModelProfile) -> bool:
-    """CPUs read long prompts slowly, so there it stays small beside the weights, and leaves a tenth free."""
-    cpus = [each for each in plan.layout.devices if not each.is_gpu and plan.memory[each.id].context]
-    roomy = {name: replace(use, work=use.work + use.total // 10) for name, use in plan.memory.items()}
-    is_small = 2 * sum(plan.memory[each.id].context for each in cpus) <= model.size_bytes
-    return is_small and not shortfalls(cpus, roomy)
+def fallback(placement: Placement, devices: Sequence[Device]) -> Placement:
+    """Automatic, but on no device that the user left out, as a split does with all that it gives nothing."""
+    allowed = {name for name, weight in placement.split if weight} | {
+        each.device_id for each in placement.rules
+    }
+    others = [each.id for each in devices if placement.split and each.id not in allowed]
+    return replace(placement, split=(), rules=(), run_on=None, excluded=(*placement.excluded, *others))

@@ -1,185 +1,77 @@
-"""Gathers the layouts that a request allows, and picks one."""
-
-from collections.abc import Iterable, Iterator
-from enum import IntEnum
+"""Turns a model, the computers at hand and the user's wishes into a plan."""
 
 from msgspec.structs import replace
 
-from packtrain.planning.budget import with_headroom
-from packtrain.planning.cost import WORKLOADS, Workload, break_down, predict
-from packtrain.planning.layouts import split_layouts, spread_layout
-from packtrain.planning.memory import memory_by_device, shortfalls
-from packtrain.planning.names import LOCAL
-from packtrain.planning.offload import prompt_gpu
-from packtrain.planning.plan import MAX_DEVICES, Goal, Layout, Memory, Options, Plan
-from packtrain.planning.request import MAX_BATCH, Request, bias_against
-from packtrain.planning.tuning import fastest_tuning, lean_tuning
-from packtrain.planning.values import Tuning
+from packtrain.planning.cost.budget import with_headroom
+from packtrain.planning.cost.memory import shortfalls
+from packtrain.planning.cost.speed import WORKLOADS, Pace, Workload
+from packtrain.planning.refusal import explain_refusal
+from packtrain.planning.search.layout_picker import Planner
+from packtrain.planning.search.request import Request
+from packtrain.planning.values.computers import Site
+from packtrain.planning.values.model import ModelProfile
+from packtrain.planning.values.plan import Placement, Plan
 
-# A plan that leaves no headroom may fail to load, so it must be this much faster than one that does.
-WORTH_SQUEEZING = 1.2
-# A larger batch takes memory, so it must gain this much. It is judged by a turn whose prompt fills it.
-WORTH_A_LARGER_BATCH = 1.03
-LARGER_BATCHES = (1024, 2048, MAX_BATCH)
-BATCH_WORKLOADS: dict[Goal, Workload] = {"reply": Workload(4000, 1000), "prompt": WORKLOADS["prompt"]}
+SHORT_CONTEXT, SHORTEST_DEFAULT_CONTEXT = 4096, 2048
+# How many times slower than with a short context a plan may be, for the sake of each longer one.
+# A document needs the first two, and a coding agent the others.
+WORTH_SLOWING = {8192: 1.5, 16384: 1.5, 32768: 1.35, 65536: 1.25}
+LONGEST_DEFAULT_CONTEXT = max(WORTH_SLOWING)
 
 
-class Fit(IntEnum):
-    ROOMY = 0
-    TIGHT = 1
-    OVERFLOWING = 2
-    SHORT = 3
+def make_plan(model: ModelProfile, sites: tuple[Site, ...], placement: Placement) -> Plan:
+    """Raises for wishes that make no sense. One that merely does not fit gives a plan with a `refusal`."""
+    planner = Planner(Request(model, sites, placement))
+    plan = _best(planner)
+    return replace(plan, refusal=explain_refusal(planner, plan)) if planner.shortfalls(plan) else plan
 
 
-class Planner:
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        self._model, self._placement = request.model, request.placement
+def draft_plan(model: ModelProfile, sites: tuple[Site, ...], placement: Placement) -> Plan:
+    """For figures that follow a drag. It has no `refusal` even if it does not fit, as that takes longer."""
+    return _best(Planner(Request(model, sites, placement)))
 
-    def best(self, context: int) -> Plan:
-        """The fastest that fits, or else the one that shows best what is missing."""
-        return self.fastest(context) or self._nearest(self._lean_options(context))
 
-    def fastest(self, context: int) -> Plan | None:
-        """None if nothing fits."""
-        if not (found := self._fastest_layout(self._lean_options(context))):
-            return None
-        layout, fit = found
-        plan = self._tuned(layout, context, fit)
-        return plan if self._placement.batch else self._with_best_batch(plan, fit)
+def fits(plan: Plan) -> bool:
+    """In memory, with nothing left on the disk."""
+    return not shortfalls(plan.layout.devices, plan.memory)
 
-    def fits(self, context: int) -> bool:
-        """Quicker than `fastest`."""
-        options = self._lean_options(context)
-        return any(self._fit(layout, options) != Fit.SHORT for layout in self._layouts(options))
 
-    def price(self, layout: Layout, options: Options) -> Plan:
-        memory = memory_by_device(self._model, layout, options)
-        cost = predict(self._model, self.request.sites, layout, options, memory, self._placement.overflow)
-        return Plan(layout, options, memory, cost)
+def seconds_for(plan: Plan, workload: Workload) -> float:
+    return Pace(1 / plan.cost.tokens_per_s, 1 / plan.cost.prompt_tokens_per_s).seconds(workload)
 
-    def shortfalls(self, plan: Plan) -> dict[str, int]:
-        """By device id, less what may stay on the disk."""
-        return self._shortfalls(plan.layout, plan.memory)
 
-    def _fastest_layout(self, options: Options) -> tuple[Layout, Fit] | None:
-        workload = WORKLOADS[self._placement.goal]
-        timed = [(self._seconds(layout, options, workload), layout) for layout in self._layouts(options)]
-        ranked: list[tuple[tuple[int, float], Layout, Fit]] = []
-        for seconds, layout in sorted(timed, key=lambda each: each[0]):
-            fit = self._fit(layout, options)
-            if fit == Fit.OVERFLOWING:
-                # The disk is so slow that only what is read from it counts.
-                ranked.append(((self.price(layout, options).cost.overflow_bytes, seconds), layout, fit))
-            elif fit != Fit.SHORT:
-                ranked.append(((0, seconds * (WORTH_SQUEEZING if fit == Fit.TIGHT else 1)), layout, fit))
-            if fit == Fit.ROOMY:
-                break
-        return min(ranked, key=lambda each: each[0])[1:] if ranked else None
+def _best(planner: Planner) -> Plan:
+    if context := planner.request.placement.context_length:
+        return planner.best(context)
+    short = min(SHORT_CONTEXT, planner.request.model.trained_context)
+    plan = planner.best(short)
+    if not planner.shortfalls(plan):
+        return _with_longer_context(planner, plan)
+    return planner.fastest(min(SHORTEST_DEFAULT_CONTEXT, short)) or plan
 
-    def _with_best_batch(self, plan: Plan, fit: Fit) -> Plan:
-        """Weights in RAM are copied once for each batch, so a larger one can be worth moving more there."""
-        workload, first = BATCH_WORKLOADS[self._placement.goal], plan
-        best_s = self._seconds(plan.layout, plan.options, workload)
-        for batch in LARGER_BATCHES:
-            if not first.options.tuning.batch < batch <= first.options.context_length:
-                continue
-            layout, options = (
-                first.layout,
-                replace(first.options, tuning=replace(first.options.tuning, batch=batch)),
-            )
-            if self._fit(layout, options) > min(fit, Fit.TIGHT):
-                found = self._fastest_layout(options) if prompt_gpu(layout) else None
-                if not found or found[1] > min(fit, Fit.TIGHT):
-                    break
-                layout = found[0]
-                tuning = fastest_tuning(layout, self._placement)
-                options = replace(
-                    options,
-                    tuning=replace(tuning, batch=batch, flash_attention=options.tuning.flash_attention),
-                )
-            if (seconds := self._seconds(layout, options, workload)) * WORTH_A_LARGER_BATCH < best_s:
-                plan, best_s = self.price(layout, options), seconds
-        return plan
 
-    def _shortfalls(self, layout: Layout, memory: dict[str, Memory]) -> dict[str, int]:
-        short, host = shortfalls(layout.devices, memory), layout.host
-        if self._placement.overflow and host.is_local and host.id in short:
-            # Only weights can stay on the disk.
-            short[host.id] -= memory[host.id].weights
-        return {device_id: size for device_id, size in short.items() if size > 0}
+def _with_longer_context(planner: Planner, short: Plan) -> Plan:
+    """The longest that is worth its cost, such as experts moved to RAM or layers to another device."""
+    model, workload = planner.request.model, WORKLOADS[planner.request.placement.goal]
+    # The longest first: it is the likeliest, and each may take a search.
+    for wanted, slowing in sorted(WORTH_SLOWING.items(), reverse=True):
+        context = min(wanted, model.trained_context)
+        if context <= short.options.context_length or wanted >= 2 * context:
+            continue
+        same = planner.price(short.layout, replace(short.options, context_length=context))
+        if not _spares_ram(same, model):
+            continue
+        is_roomy = not shortfalls(map(with_headroom, same.layout.devices), same.memory)
+        plan = same if is_roomy else planner.fastest(context)
+        is_sound = plan and fits(plan) and _spares_ram(plan, model)
+        if plan and is_sound and seconds_for(plan, workload) <= slowing * seconds_for(short, workload):
+            return plan
+    return short
 
-    def _fit(self, layout: Layout, options: Options) -> Fit:
-        memory = memory_by_device(self._model, layout, options)
-        if not shortfalls(map(with_headroom, layout.devices), memory):
-            return Fit.ROOMY
-        if not shortfalls(layout.devices, memory):
-            return Fit.TIGHT
-        return Fit.SHORT if self._shortfalls(layout, memory) else Fit.OVERFLOWING
 
-    def _seconds(self, layout: Layout, options: Options, workload: Workload) -> float:
-        runner = self.request.site(layout.runs_on)
-        depths = workload.reply_depth, workload.prompt_depth
-        pace = break_down(self._model, runner, layout, options.batch, *depths).total
-        return pace.seconds(workload) * bias_against(layout.runs_on)
-
-    def _lean_options(self, context: int) -> Options:
-        return Options(context, self._placement.kv_type, lean_tuning(Tuning(), self._placement))
-
-    def _tuned(self, layout: Layout, context: int, fit: Fit) -> Plan:
-        """With the settings that its devices like, if it fits as well with those as with lean ones."""
-        kv_type, liked = self._placement.kv_type, fastest_tuning(layout, self._placement)
-        lean = lean_tuning(liked, self._placement)
-        is_affordable = liked == lean or (
-            fit != Fit.SHORT and self._fit(layout, Options(context, kv_type, liked)) <= fit
-        )
-        return self.price(layout, Options(context, kv_type, liked if is_affordable else lean))
-
-    def _nearest(self, options: Options) -> Plan:
-        request = self.request
-        layouts: Iterable[Layout] = self._given_layouts()
-        if not request.weights:
-            spreads = [
-                spread_layout(self._model, runner, request.choices_for(runner), options, request.overrides)
-                for runner in request.runners
-            ]
-            layouts = [each for each in spreads if each.device_count <= MAX_DEVICES] or self._ruled_layouts()
-
-        def missing(layout: Layout) -> int:
-            return sum(self._shortfalls(layout, memory_by_device(self._model, layout, options)).values())
-
-        return self._tuned(min(layouts, key=missing), options.context_length, Fit.SHORT)
-
-    def _layouts(self, options: Options) -> Iterator[Layout]:
-        return self._given_layouts() if self.request.weights else self._found_layouts(options)
-
-    def _given_layouts(self) -> Iterator[Layout]:
-        request = self.request
-        for runner in request.runners:
-            yield from split_layouts(self._model, runner, request.weights, request.overrides)
-
-    def _ruled_layouts(self) -> Iterator[Layout]:
-        """For rules that name all the devices that the engine can use."""
-        overrides = self.request.overrides
-        return split_layouts(self._model, self.request.runners[0], {overrides[0].device: 1}, overrides)
-
-    def _found_layouts(self, options: Options) -> Iterator[Layout]:
-        # Not at the top: numpy takes longer to import than a split given by hand takes to plan.
-        from packtrain.planning.search import Search
-
-        request = self.request
-        search = Search(request, options)
-        if tight := search.best_layout(request.runners):
-            yield tight
-            searches = [search]
-            if request.overrides or self._fit(tight, options) != Fit.ROOMY:
-                searches.append(search.with_headroom())
-                yield from filter(None, [searches[-1].best_layout(request.runners)])
-            # The search cannot see what a rule's crossings cost, so layouts with few of them compete too.
-            for each in searches if request.overrides else ():
-                for lenders in (set(), request.named_nodes):
-                    yield from filter(None, [each.best_layout(request.runners, lenders)])
-        elif self._placement.overflow:
-            here = [runner for runner in request.runners if runner.name == LOCAL]
-            search = search.with_overflow()
-            yield from filter(None, [search.with_headroom().best_layout(here) or search.best_layout(here)])
+def _spares_ram(plan: Plan, model: ModelProfile) -> bool:
+    """CPUs read long prompts slowly, so there it stays small beside the weights, and leaves a tenth free."""
+    cpus = [each for each in plan.layout.devices if not each.is_gpu and plan.memory[each.id].context]
+    roomy = {name: replace(use, work=use.work + use.total // 10) for name, use in plan.memory.items()}
+    is_small = 2 * sum(plan.memory[each.id].context for each in cpus) <= model.size_bytes
+    return is_small and not shortfalls(cpus, roomy)

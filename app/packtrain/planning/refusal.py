@@ -6,11 +6,11 @@ import math
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
-from packtrain.planning.names import LOCAL
-from packtrain.planning.plan import Placement, Plan
-from packtrain.planning.planner import Planner
-from packtrain.planning.request import Request
-from packtrain.planning.values import CPU, Device, LinkProfile, Site
+from packtrain.planning.search.layout_picker import Planner
+from packtrain.planning.search.request import Request
+from packtrain.planning.values.computers import CPU, Device, LinkProfile, Site
+from packtrain.planning.values.names import LOCAL
+from packtrain.planning.values.plan import Placement, Plan
 from packtrain.units import GB, MB, format_size
 
 # Those that are suggested, and that the loader lists.

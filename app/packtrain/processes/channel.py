@@ -9,8 +9,8 @@ from typing import Protocol
 
 from typing_extensions import TypeForm
 
-from packtrain.processes.forks import keep_from_forks
 from packtrain.protocol.framing import LENGTH, MAX_FRAME, M, Message, body_length, decode, encode
+from packtrain.system.forks import keep_from_forks
 
 
 class Readable(Protocol):

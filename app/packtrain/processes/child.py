@@ -15,8 +15,9 @@ from typing_extensions import TypeForm
 
 from packtrain.errors import FaultError
 from packtrain.processes.channel import Channel
-from packtrain.processes.roles import CHILD_FLAG, Role, own_program
+from packtrain.processes.roles import CHILD_FLAG, Role
 from packtrain.protocol.framing import Failure, M, Message
+from packtrain.system.installed import own_program
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from typing_extensions import TypeForm
 
 from packtrain.errors import PacktrainError
-from packtrain.planning.values import Device, DeviceProfile
+from packtrain.planning.values.computers import Device, DeviceProfile
 from packtrain.processes.child import ChildDiedError, child_process
 from packtrain.processes.gpu_switch import backend_of, gpu_fault, note_gpu_fault, still_on, switch_off
 from packtrain.processes.roles import Role
-from packtrain.processes.runner import receive_after_progress
+from packtrain.processes.runner_session import receive_after_progress
 from packtrain.protocol.engine import (
     Architecture,
     AskArchitecture,

@@ -9,8 +9,8 @@ from typing import Annotated, NamedTuple
 import msgspec
 from blake3 import blake3
 
-from packtrain.planning.model import Tensor
-from packtrain.planning.values import Seconds, Size
+from packtrain.planning.values.computers import Seconds, Size
+from packtrain.planning.values.model import Tensor
 from packtrain.protocol.framing import Message
 from packtrain.units import MB
 

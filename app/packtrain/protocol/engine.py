@@ -3,8 +3,8 @@
 import re
 
 from packtrain.errors import PacktrainError
-from packtrain.planning.model import ModelProfile
-from packtrain.planning.values import Count, Device, DeviceProfile, Size
+from packtrain.planning.values.computers import Count, Device, DeviceProfile, Size
+from packtrain.planning.values.model import ModelProfile
 from packtrain.protocol.content import ContentId
 from packtrain.protocol.framing import Message
 

@@ -8,7 +8,7 @@ import msgspec
 from typing_extensions import TypeForm
 
 from packtrain.errors import Command, FaultError, PacktrainError, Problem, ProtocolError, UnderestimateError
-from packtrain.planning.values import Size
+from packtrain.planning.values.computers import Size
 from packtrain.units import KB, MB
 
 LENGTH = struct.Struct("<I")

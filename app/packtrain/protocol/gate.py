@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct, field
 
 from packtrain.errors import Problem
-from packtrain.planning.values import Count, Device, Size
+from packtrain.planning.values.computers import Count, Device, Size
 from packtrain.protocol.framing import Message
 
 DEFAULT_PORT = 17451

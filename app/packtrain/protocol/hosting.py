@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from packtrain.planning.plan import Plan
-from packtrain.planning.values import LinkProfile, Size
+from packtrain.planning.values.computers import LinkProfile, Size
+from packtrain.planning.values.plan import Plan
 from packtrain.protocol.content import ContentId, Manifest
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Message

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from packtrain.errors import PacktrainError, Problem
-from packtrain.planning.plan import Memory, Plan
+from packtrain.planning.values.plan import Memory, Plan
 from packtrain.protocol.content import ContentId, Manifest, Transfer
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Message, Progress

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from packtrain.processes.awake import LOOK_EVERY_S, staying_awake
-from packtrain.sharing.estate import Estate
+from packtrain.sharing.context import Estate
+from packtrain.system.awake import LOOK_EVERY_S, staying_awake
 
 
 async def stay_awake(estate: Estate) -> None:

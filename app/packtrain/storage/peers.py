@@ -6,7 +6,7 @@ import itertools
 import msgspec
 
 from packtrain.errors import PacktrainError
-from packtrain.planning.names import clean_name, same_name
+from packtrain.planning.values.names import clean_name, same_name
 from packtrain.protocol.gate import Address, Contact
 from packtrain.storage.database import Database
 from packtrain.storage.disk import DiskFullError

@@ -3,7 +3,7 @@ from typing import Literal
 
 import msgspec
 
-from packtrain.planning.names import clean_name
+from packtrain.planning.values.names import clean_name
 from packtrain.storage.database import Database
 from packtrain.units import GB
 

@@ -11,10 +11,10 @@ from PySide6.QtCore import QObject, Qt, Signal
 from packtrain.errors import PacktrainError
 from packtrain.node.events import Emit, StorageProblem
 from packtrain.node.node import Node
-from packtrain.processes.loop_thread import LoopThread
-from packtrain.processes.tasks import Background
 from packtrain.storage.home import Home
 from packtrain.storage.salvage import set_aside_if_damaged
+from packtrain.system.loop_thread import LoopThread
+from packtrain.system.tasks import Background
 from packtrain.ui.wording import worded
 
 log = logging.getLogger(__name__)

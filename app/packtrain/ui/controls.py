@@ -17,7 +17,7 @@ from packtrain.ui.actions.recommending import RecommendActions
 from packtrain.ui.actions.serving import ServeActions
 from packtrain.ui.actions.sharing import ShareActions
 from packtrain.ui.bridge import Bridge
-from packtrain.ui.store import Store
+from packtrain.ui.state_keeper import Store
 
 
 class Controls:

@@ -6,13 +6,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packtrain.models.library import Model
+from packtrain.node.library.finder import ListedModel
 from packtrain.node.loading.forecast import Forecast
 from packtrain.node.loading.snapshot import PoolSnapshot
-from packtrain.node.models import ListedModel
 from packtrain.planning.adjusting import Split, scaled_to
-from packtrain.planning.plan import Placement
-from packtrain.planning.values import Device
-from packtrain.planning.wishes import nodes_named_in, within
+from packtrain.planning.placement import nodes_named_in, within
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.plan import Placement
 from packtrain.protocol.framing import Progress
 
 

@@ -3,9 +3,9 @@
 from msgspec import Struct
 
 from packtrain.models.hub import Hit
-from packtrain.node.downloads import Offer
-from packtrain.node.models import ListedModel
-from packtrain.planning.names import LOCAL
+from packtrain.node.library.downloads import Offer
+from packtrain.node.library.finder import ListedModel
+from packtrain.planning.values.names import LOCAL
 
 
 class ModelsPage(Struct, frozen=True):

@@ -15,15 +15,15 @@ from packtrain.node import events
 from packtrain.node.doctor import Finding
 from packtrain.node.events import Computer, Event
 from packtrain.node.loading.model_state import ActiveModel, ModelState, Ready, Reloading, Unloaded, Waiting
-from packtrain.planning.names import LOCAL
-from packtrain.planning.plan import Plan
-from packtrain.planning.values import CPU, Device
+from packtrain.planning.values.computers import CPU, Device
+from packtrain.planning.values.names import LOCAL
+from packtrain.planning.values.plan import Plan
 from packtrain.protocol.checkup import Outcome
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Sharing
 from packtrain.protocol.runner import Queued
-from packtrain.sharing.store import StoreContents
 from packtrain.storage.settings import Settings
+from packtrain.store.store import StoreContents
 from packtrain.ui.chat_state import ChatList
 from packtrain.ui.load_draft import LoadDraft
 from packtrain.ui.models_page import ModelsPage

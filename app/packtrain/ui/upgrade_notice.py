@@ -1,7 +1,7 @@
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 
-from packtrain.processes.installed import was_upgraded
+from packtrain.system.installed import was_upgraded
 from packtrain.ui.look.buttons import Button
 from packtrain.ui.look.layouts import Frame, row
 from packtrain.ui.look.notice import Notice

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from packtrain.errors import Command, Problem
-from packtrain.planning.names import LOCAL, is_server
-from packtrain.planning.plan import Plan
+from packtrain.planning.values.names import LOCAL, is_server
+from packtrain.planning.values.plan import Plan
 from packtrain.protocol.framing import Progress
 
 # The other commands have a button beside the problem.

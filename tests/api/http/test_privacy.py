@@ -8,7 +8,7 @@ import pytest
 from packtrain.api.http.listening import listening
 from packtrain.api.http.server import api_server
 from packtrain.node.replies.serving import Serving
-from packtrain.planning.plan import Placement
+from packtrain.planning.values.plan import Placement
 from tests.support.nodes import greedy, load
 from tests.support.random_models import write_random_model
 

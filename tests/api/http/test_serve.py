@@ -11,7 +11,7 @@ import urllib.request
 import openai
 import pytest
 
-from packtrain.api.http.requests import chat_request
+from packtrain.api.openai.requests import chat_request
 from packtrain.errors import PacktrainError
 from tests.support.computers import Computer
 from tests.support.examples import examples

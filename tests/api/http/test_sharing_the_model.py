@@ -9,13 +9,13 @@ import pytest
 
 from packtrain.api.http import server
 from packtrain.api.http.listening import listening
-from packtrain.api.http.responses import ChatShape
 from packtrain.api.http.server import api_server
+from packtrain.api.openai.responses import ChatShape
 from packtrain.node.events import Recovering
 from packtrain.node.loading import manager
 from packtrain.node.loading.loaded_model import LoadedModel
 from packtrain.node.replies.serving import Serving
-from packtrain.planning.plan import Placement
+from packtrain.planning.values.plan import Placement
 from packtrain.protocol.runner import Done, PromptInfo, Queued
 from tests.support.nodes import borrow, crash_after, events_of, greedy, last_reply, load
 from tests.support.openai_calls import TOOLS, asking, following

@@ -1,6 +1,6 @@
 from contextlib import closing
 
-from tests.support.plain_servers import EngineServer
+from tests.support.stock_servers import EngineServer
 from tests.ui.driving import WINDOW_TEST, click, enter, until
 
 pytestmark = WINDOW_TEST

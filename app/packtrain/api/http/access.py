@@ -6,7 +6,7 @@ import re
 import secrets
 from collections.abc import Mapping
 
-from packtrain.api.http.errors import ApiError
+from packtrain.api.openai.errors import ApiError
 from packtrain.errors import PacktrainError
 
 _HOST = re.compile(r"(?:\[(.*)\]|([^:]*))(?::\d+)?")

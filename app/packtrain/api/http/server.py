@@ -8,14 +8,14 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from packtrain.api.http.access import check_caller
-from packtrain.api.http.answer import Answer
-from packtrain.api.http.errors import ApiError, as_api_error
 from packtrain.api.http.listening import Listening
-from packtrain.api.http.requests import Asked, chat_request, completion_request
-from packtrain.api.http.responses import ChatShape, CompletionShape, Json, Shape, listed_model
+from packtrain.api.openai.errors import ApiError, as_api_error
+from packtrain.api.openai.reply import Answer
+from packtrain.api.openai.requests import Asked, chat_request, completion_request
+from packtrain.api.openai.responses import ChatShape, CompletionShape, Json, Shape, listed_model
 from packtrain.errors import PacktrainError
 from packtrain.node.replies.serving import Serving
-from packtrain.processes.tasks import Background
+from packtrain.system.tasks import Background
 from packtrain.units import MB, format_size
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from packtrain.engine.placed_llama import PlacedLlama  # before llama_cpp, so that it finds our libraries
+from packtrain.engine.native.placed_llama import (
+    PlacedLlama,  # before llama_cpp, so that it finds our libraries
+)
 
 # isort: split
 import llama_cpp
@@ -22,8 +24,8 @@ from packtrain.engine.compat.placement import LlamaPlacement
 from packtrain.engine.remote.devices import RemoteDevices
 from packtrain.errors import PacktrainError
 from packtrain.models.files import parts_of
-from packtrain.processes.forks import FORKED, after_fork
 from packtrain.storage.file_state import FileWatch
+from packtrain.system.forks import FORKED, after_fork
 
 _OPTIONS = inspect.signature(llama_cpp.Llama).parameters.keys() - {"kwargs"}
 _with_servers: "weakref.WeakSet[Llama]" = weakref.WeakSet()

@@ -10,10 +10,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from packtrain.engine import native
-from packtrain.engine.devices import local_devices, local_handle
-from packtrain.engine.header import read_header
-from packtrain.engine.model import EngineModel
+from packtrain.engine.native import bindings
+from packtrain.engine.native.devices import local_devices, local_handle
+from packtrain.engine.native.gguf_header import read_header
+from packtrain.engine.native.model import EngineModel
 from packtrain.engine.remote.devices import RemoteDevices, RemoteNode
 from packtrain.engine.remote.paired import PairedNode
 from packtrain.engine.remote.shared_stock import Model, SharedStockNode
@@ -21,19 +21,19 @@ from packtrain.errors import PacktrainError
 from packtrain.models.files import model_name, parts_of
 from packtrain.models.library import Library
 from packtrain.network.paired_link import look_up
-from packtrain.network.stock import parse_server
-from packtrain.planning.model import LayerState, ModelProfile, Tensor, WorkBuffer
-from packtrain.planning.names import LOCAL, is_server, same_name
-from packtrain.planning.plan import MAX_DEVICES, Layout, Override, Stage
-from packtrain.planning.route import route
-from packtrain.planning.rules import matching_tensors
-from packtrain.planning.split import find_device
-from packtrain.planning.values import CPU, Device
-from packtrain.processes.loop_thread import run_apart
+from packtrain.network.stock.link import parse_server
+from packtrain.planning.cost.route import route
+from packtrain.planning.values.computers import CPU, Device
+from packtrain.planning.values.model import LayerState, ModelProfile, Tensor, WorkBuffer
+from packtrain.planning.values.names import LOCAL, is_server, same_name
+from packtrain.planning.values.plan import MAX_DEVICES, Layout, Override, Stage
+from packtrain.planning.values.rules import matching_tensors
+from packtrain.planning.values.split import find_device
 from packtrain.protocol.content import Manifest
 from packtrain.storage.database import Database
 from packtrain.storage.home import Home
 from packtrain.storage.peers import Peer, Peers
+from packtrain.system.loop_thread import run_apart
 
 log = logging.getLogger(__name__)
 
@@ -175,8 +175,8 @@ class LlamaPlacement:
 
 def _first_choice(here: Sequence[Device]) -> list[Device]:
     """The GPUs, or else the CPU. As in llama.cpp, an integrated GPU counts only where there is no other."""
-    for kind in (native.DEVICE_GPU, native.DEVICE_INTEGRATED_GPU):
-        if gpus := [each for each in here if native.device_type(local_handle(each.name)) == kind]:
+    for kind in (bindings.DEVICE_GPU, bindings.DEVICE_INTEGRATED_GPU):
+        if gpus := [each for each in here if bindings.device_type(local_handle(each.name)) == kind]:
             return gpus
     return [each for each in here if not each.is_gpu]
 

@@ -8,20 +8,20 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
-from packtrain.engine.devices import server_handles
+from packtrain.engine.native.devices import server_handles
+from packtrain.engine.native.socket_guard import guard_sockets
 from packtrain.engine.remote.paired import PairedNode
 from packtrain.engine.remote.stock import OwnStockNode
-from packtrain.engine.socket_guard import guard_sockets
 from packtrain.errors import PacktrainError
-from packtrain.network.loopback import ENGINE_SECRET, EnginePort
-from packtrain.network.near_end import NearEnd, OnLoss
-from packtrain.network.tunnel import ModelOffer, ModelUse
-from packtrain.planning.model import Tensor
-from packtrain.planning.plan import Memory
-from packtrain.planning.route import Step
+from packtrain.network.tunnel.loopback import ENGINE_SECRET, EnginePort
+from packtrain.network.tunnel.near_end import NearEnd, OnLoss
+from packtrain.network.tunnel.tunnel import ModelOffer, ModelUse
+from packtrain.planning.cost.route import Step
+from packtrain.planning.values.model import Tensor
+from packtrain.planning.values.plan import Memory
 from packtrain.protocol.content import Manifest, Transfer
 from packtrain.protocol.runner import Load
-from packtrain.storage.chunks import ChunkFiles
+from packtrain.storage.chunk_files import ChunkFiles
 
 _guard_once = functools.cache(guard_sockets)
 

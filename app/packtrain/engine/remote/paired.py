@@ -1,11 +1,11 @@
 """The paired form of a RemoteNode."""
 
-from packtrain.engine import native
+from packtrain.engine.native import bindings
 from packtrain.errors import PacktrainError
 from packtrain.network.identity import Identity
-from packtrain.network.loopback import EnginePort
-from packtrain.network.near_end import OnLoss
-from packtrain.network.tunnel import ModelUse, Tunnel
+from packtrain.network.tunnel.loopback import EnginePort
+from packtrain.network.tunnel.near_end import OnLoss
+from packtrain.network.tunnel.tunnel import ModelUse, Tunnel
 from packtrain.protocol.gate import Contact, OpenLease
 from packtrain.storage.home import Home
 
@@ -16,7 +16,7 @@ class PairedNode(Tunnel):
     def __init__(
         self, lender: Contact, sizes: dict[str, int], fail: OnLoss, use: ModelUse | None = None
     ) -> None:
-        lease = OpenLease(native.engine_version().decode(), sizes)
+        lease = OpenLease(bindings.engine_version().decode(), sizes)
         identity = Identity.open(Home.open().identity)
         self.port = EnginePort(self.relay)
         super().__init__(identity, lender, lease, fail, use)

@@ -13,12 +13,12 @@ from typing import Protocol
 import zstandard
 
 from packtrain.engine.remote.stock import StockNode
-from packtrain.network.stock import StockLink
+from packtrain.network.stock.link import StockLink
 from packtrain.processes.channel import read_exactly
-from packtrain.processes.forks import after_fork
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
 from packtrain.protocol.rpc import Command
+from packtrain.system.forks import after_fork
 
 log = logging.getLogger(__name__)
 

@@ -9,15 +9,15 @@ import time
 from typing import Self
 
 from packtrain.errors import FaultError, PacktrainError
-from packtrain.network.loopback import EnginePort
-from packtrain.network.near_end import NearEnd, OnLoss
-from packtrain.network.stock import StockLink, silent_server
+from packtrain.network.stock.link import StockLink, silent_server
+from packtrain.network.tunnel.loopback import EnginePort
+from packtrain.network.tunnel.near_end import NearEnd, OnLoss
 from packtrain.processes.channel import SocketChannel
-from packtrain.processes.tasks import start_thread
 from packtrain.protocol import rpc
 from packtrain.protocol.content import Transfer
 from packtrain.protocol.gate import HEARTBEAT_S, SILENCE_LIMIT_S, Address
 from packtrain.protocol.rpc import Command
+from packtrain.system.tasks import start_thread
 from packtrain.units import KB
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import numpy as np
 
 from packtrain.node.replies.benchmark import Timings
 from packtrain.planning.advice import format_rate
-from packtrain.planning.plan import Cost
+from packtrain.planning.values.plan import Cost
 from packtrain.units import MB, format_size
 
 # Of the logits' own spread. Devices round activations differently, which costs a sound one a part of this.

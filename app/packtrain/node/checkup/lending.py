@@ -10,10 +10,10 @@ from pathlib import Path
 from packtrain.errors import PacktrainError
 from packtrain.network.addresses import LOOPBACK
 from packtrain.node.node import Node
-from packtrain.planning.values import Device
+from packtrain.planning.values.computers import Device
 from packtrain.protocol.engine import Inventory
 from packtrain.protocol.gate import ShareOptions
-from packtrain.sharing.inventory import speed_key
+from packtrain.sharing.device_speeds import speed_key
 from packtrain.storage.database import Database
 from packtrain.storage.home import Home
 from packtrain.storage.remembered import Remembered

@@ -12,8 +12,8 @@ import psutil
 
 from packtrain import __version__
 from packtrain.errors import PacktrainError
-from packtrain.processes.machine import default_threads
 from packtrain.protocol.checkup import Outcome
+from packtrain.system.machine import default_threads
 from packtrain.units import format_size
 
 

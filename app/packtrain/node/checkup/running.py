@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from packtrain.errors import PacktrainError
 from packtrain.node.checkup.clearing import clear_away
 from packtrain.node.checkup.privacy import Censor
-from packtrain.processes.awake import staying_awake
 from packtrain.processes.child import child_process
 from packtrain.processes.roles import Role
 from packtrain.protocol.checkup import Checkup, Outcome
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Acknowledged
 from packtrain.storage.home import Home
+from packtrain.system.awake import staying_awake
 
 # One that was cancelled may still be clearing up.
 LOCK_DEADLINE_S = 5.0

@@ -2,7 +2,7 @@
 
 from packtrain.errors import PacktrainError
 from packtrain.models.generated import Shape
-from packtrain.planning.values import Device
+from packtrain.planning.values.computers import Device
 from packtrain.storage.home import DISK_RESERVE
 from packtrain.units import MB, format_size
 

@@ -26,21 +26,21 @@ from packtrain.node.checkup.trial import inspect, loaded, try_model
 from packtrain.node.doctor import gpu_findings
 from packtrain.node.loading.model_state import ActiveModel
 from packtrain.node.node import Node
-from packtrain.planning.names import LOCAL
-from packtrain.planning.plan import Placement
-from packtrain.planning.rules import with_attention_on
-from packtrain.planning.values import Device
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.names import LOCAL
+from packtrain.planning.values.plan import Placement
+from packtrain.planning.values.rules import with_attention_on
 from packtrain.processes.gpu_switch import make_way
-from packtrain.processes.machine import default_threads
 from packtrain.processes.parent import Parent
 from packtrain.processes.probe import check_device, measure_device
-from packtrain.processes.tasks import first_of, in_steps
 from packtrain.protocol.checkup import Checkup, Outcome
 from packtrain.protocol.engine import Inventory, Measured
 from packtrain.protocol.framing import Message, Progress
 from packtrain.protocol.gate import Acknowledged
-from packtrain.sharing.inventory import TOO_FULL, blame_on_driver, is_too_full
+from packtrain.sharing.device_speeds import TOO_FULL, blame_on_driver, is_too_full
 from packtrain.storage.home import Home
+from packtrain.system.machine import default_threads
+from packtrain.system.tasks import first_of, in_steps
 from packtrain.units import format_size
 
 log = logging.getLogger(__name__)

@@ -19,8 +19,8 @@ from packtrain.node.loading.loaded_model import LoadedModel
 from packtrain.node.loading.model_state import ActiveModel
 from packtrain.node.node import Node
 from packtrain.node.replies.benchmark import time_model
-from packtrain.planning.plan import Placement
-from packtrain.planning.values import Device
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.plan import Placement
 from packtrain.processes.probe import list_devices
 from packtrain.processes.roles import CHILD_FLAG, Role
 from packtrain.protocol.runner import Generate, Inspection, Sampling, Token

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from packtrain.errors import PacktrainError, Problem
 from packtrain.node.loading.snapshot import PoolSnapshot
 from packtrain.planning.advice import Introduction, better_with_introduction, reasons_for_idle_devices
-from packtrain.planning.placement import draft_plan
-from packtrain.planning.plan import Override, Placement, Plan, Rule
-from packtrain.planning.rules import apply_rules
+from packtrain.planning.planner import draft_plan
+from packtrain.planning.values.plan import Override, Placement, Plan, Rule
+from packtrain.planning.values.rules import apply_rules
 
 
 class Forecast(Struct, frozen=True):

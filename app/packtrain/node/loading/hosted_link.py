@@ -8,18 +8,18 @@ from typing import Any, cast
 from typing_extensions import TypeForm
 
 from packtrain.errors import PacktrainError
-from packtrain.network.chunk_sender import ChunkSender
 from packtrain.network.identity import Identity
 from packtrain.network.links import connect, connect_blocking, lost_link
 from packtrain.processes.channel import Channel, SocketChannel
-from packtrain.processes.runner import RunnerSession
-from packtrain.processes.tasks import start_thread
+from packtrain.processes.runner_session import RunnerSession
 from packtrain.protocol.content import Manifest, OfferModel
 from packtrain.protocol.framing import M, Message, Progress, plain_text
 from packtrain.protocol.gate import SILENCE_LIMIT_S, Contact, Heartbeat, Service
 from packtrain.protocol.hosting import Eject, Ejected, Host, SupplyNeeded
 from packtrain.protocol.runner import Loaded, ReplyPart
-from packtrain.storage.chunks import ChunkFiles
+from packtrain.storage.chunk_files import ChunkFiles
+from packtrain.store.chunk_sender import ChunkSender
+from packtrain.system.tasks import start_thread
 
 EJECT_DEADLINE_S = 5.0
 

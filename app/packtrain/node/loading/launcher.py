@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from packtrain.errors import PacktrainError
 from packtrain.models.library import Library, Model
 from packtrain.network.identity import Identity
+from packtrain.node.computers.local_devices import LocalDevices
+from packtrain.node.computers.pool import Pool
+from packtrain.node.gate_client import Steering
 from packtrain.node.loading.hosted_link import hosted_runner
-from packtrain.node.local_devices import LocalDevices
-from packtrain.node.pool import Pool
-from packtrain.node.steering import Steering
-from packtrain.planning.names import LOCAL, is_server
-from packtrain.planning.plan import Plan
-from packtrain.planning.split import node_named_in
+from packtrain.planning.values.names import LOCAL, is_server
+from packtrain.planning.values.plan import Plan
+from packtrain.planning.values.split import node_named_in
 from packtrain.processes.child import ChildDiedError
-from packtrain.processes.runner import RunnerSession, child_runner
-from packtrain.processes.tasks import cancel
+from packtrain.processes.runner_session import RunnerSession, child_runner
 from packtrain.protocol.content import Manifest
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.hosting import Host
 from packtrain.protocol.runner import Load
 from packtrain.storage.file_state import check_unchanged
+from packtrain.system.tasks import cancel
 
 Report = Callable[[Progress], None]
 

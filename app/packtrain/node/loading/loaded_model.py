@@ -37,11 +37,9 @@ from packtrain.node.loading.recovery import MAX_FRUITLESS_FAULTS, Recovery, what
 from packtrain.node.loading.snapshot import PoolSnapshot
 from packtrain.node.loading.speed_corrections import SpeedCorrections
 from packtrain.planning.advice import describe
-from packtrain.planning.plan import Plan
-from packtrain.planning.values import Site
-from packtrain.processes.awake import staying_awake
-from packtrain.processes.runner import RunnerSession, UnloadedError
-from packtrain.processes.tasks import Background, unless_set
+from packtrain.planning.values.computers import Site
+from packtrain.planning.values.plan import Plan
+from packtrain.processes.runner_session import RunnerSession, UnloadedError
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.hosting import Eject
 from packtrain.protocol.runner import (
@@ -58,6 +56,8 @@ from packtrain.protocol.runner import (
     Token,
     new_request_id,
 )
+from packtrain.system.awake import staying_awake
+from packtrain.system.tasks import Background, unless_set
 
 log = logging.getLogger(__name__)
 

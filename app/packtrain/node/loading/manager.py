@@ -12,7 +12,9 @@ from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError, UnderestimateError
 from packtrain.models.library import Model
+from packtrain.node.computers.pool import Pool
 from packtrain.node.events import Emit, LoadProgress, RecoveryEnded
+from packtrain.node.library.finder import ModelFinder
 from packtrain.node.loading.launcher import Launcher
 from packtrain.node.loading.loaded_model import LoadedModel, StoppedError
 from packtrain.node.loading.model_state import ActiveModel, ModelState, Reloading, Unloaded, Waiting
@@ -20,15 +22,13 @@ from packtrain.node.loading.recovery import LoadRequest, Recovery, RecoveryPolic
 from packtrain.node.loading.saved_placements import SavedPlacements
 from packtrain.node.loading.snapshot import PoolSnapshot, Surveyor
 from packtrain.node.loading.speed_corrections import SpeedCorrections
-from packtrain.node.models import ModelFinder
-from packtrain.node.pool import Pool
-from packtrain.planning.plan import Placement, Plan
-from packtrain.processes.runner import UnloadedError
-from packtrain.processes.tasks import unless_set
+from packtrain.planning.values.plan import Placement, Plan
+from packtrain.processes.runner_session import UnloadedError
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.hosting import Eject, Ejected
 from packtrain.protocol.runner import OWNER, STOPPED, Generate, PromptInfo, Queued, ReplyEvent
+from packtrain.system.tasks import unless_set
 
 log = logging.getLogger(__name__)
 

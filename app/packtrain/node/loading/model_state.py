@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from packtrain.errors import Problem
-from packtrain.planning.memory import counted_as_used
-from packtrain.planning.plan import Plan
+from packtrain.planning.cost.memory import counted_as_used
+from packtrain.planning.values.plan import Plan
 from packtrain.protocol.content import Transfer
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress

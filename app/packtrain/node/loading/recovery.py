@@ -14,18 +14,18 @@ from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError, Problem
 from packtrain.models.library import Model
-from packtrain.node.lender import Lender
+from packtrain.node.computers.lender import Lender
+from packtrain.node.computers.pool import Pool
+from packtrain.node.computers.stock_server import Server
+from packtrain.node.library.finder import ModelFinder
 from packtrain.node.loading.model_state import ActiveModel, Waiting
 from packtrain.node.loading.saved_placements import SavedPlacements
 from packtrain.node.loading.snapshot import PoolSnapshot, Surveyor
-from packtrain.node.models import ModelFinder
-from packtrain.node.pool import Pool
-from packtrain.node.server import Server
 from packtrain.planning.advice import format_duration
-from packtrain.planning.names import LOCAL
-from packtrain.planning.plan import Placement, Plan
-from packtrain.planning.split import node_named_in
-from packtrain.planning.wishes import fallback, spelled_out
+from packtrain.planning.placement import fallback, spelled_out
+from packtrain.planning.values.names import LOCAL
+from packtrain.planning.values.plan import Placement, Plan
+from packtrain.planning.values.split import node_named_in
 from packtrain.units import format_size
 
 log = logging.getLogger(__name__)

@@ -1,9 +1,9 @@
 """Where the user last put each model."""
 
 from packtrain.network.identity import fingerprint
-from packtrain.planning.names import LOCAL, same_name
-from packtrain.planning.plan import Placement
-from packtrain.planning.wishes import with_nodes_renamed
+from packtrain.planning.placement import with_nodes_renamed
+from packtrain.planning.values.names import LOCAL, same_name
+from packtrain.planning.values.plan import Placement
 from packtrain.protocol.engine import ModelHeader
 from packtrain.storage.peers import Peers
 from packtrain.storage.remembered import Remembered

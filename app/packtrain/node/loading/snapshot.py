@@ -11,20 +11,21 @@ from msgspec.structs import replace
 from packtrain.errors import PacktrainError, Problem
 from packtrain.models.library import Model
 from packtrain.network.link_speed import LinkSpeeds
+from packtrain.node.computers.lender import Lender
+from packtrain.node.computers.local_devices import LocalDevices
+from packtrain.node.computers.pool import Pool
+from packtrain.node.computers.stock_server import Server
 from packtrain.node.events import Emit, LoadProgress
-from packtrain.node.lender import Lender
+from packtrain.node.gate_client import Steering
 from packtrain.node.loading.model_state import ActiveModel
 from packtrain.node.loading.speed_corrections import SpeedCorrections
-from packtrain.node.local_devices import LocalDevices
-from packtrain.node.pool import Pool
-from packtrain.node.server import Server
-from packtrain.node.steering import Steering
-from packtrain.planning.budget import with_excess, with_returned
-from packtrain.planning.names import LOCAL, same_name
-from packtrain.planning.placement import introduction_needed, make_plan, no_room_to_run
-from packtrain.planning.plan import Placement, Plan
-from packtrain.planning.values import Device, LinkProfile, Site, devices_of
-from packtrain.planning.wishes import nodes_named_in, satisfies
+from packtrain.planning.cost.budget import with_excess, with_returned
+from packtrain.planning.placement import nodes_named_in, satisfies
+from packtrain.planning.planner import make_plan
+from packtrain.planning.search.request import introduction_needed, no_room_to_run
+from packtrain.planning.values.computers import Device, LinkProfile, Site, devices_of
+from packtrain.planning.values.names import LOCAL, same_name
+from packtrain.planning.values.plan import Placement, Plan
 from packtrain.protocol.content import Chunking
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress

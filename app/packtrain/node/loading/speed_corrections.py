@@ -6,13 +6,13 @@ import time
 from msgspec.structs import replace
 
 from packtrain.network.link_speed import LinkSpeeds
-from packtrain.network.stock import parse_server
+from packtrain.network.stock.link import parse_server
 from packtrain.node.loading.model_state import ActiveModel
 from packtrain.node.loading.saved_placements import identity_of
-from packtrain.planning.cost import Pace, break_down, suited_to
-from packtrain.planning.model import ModelProfile
-from packtrain.planning.names import LOCAL
-from packtrain.planning.values import Device, DeviceProfile, Site
+from packtrain.planning.cost.speed import Pace, break_down, suited_to
+from packtrain.planning.values.computers import Device, DeviceProfile, Site
+from packtrain.planning.values.model import ModelProfile
+from packtrain.planning.values.names import LOCAL
 from packtrain.protocol.runner import Done
 from packtrain.storage.peers import Peers
 from packtrain.storage.remembered import Remembered

@@ -16,10 +16,10 @@ from packtrain.errors import PacktrainError
 from packtrain.node.events import ChatOpened, ChatsListed, Emit, StorageProblem
 from packtrain.node.loading.manager import ModelManager
 from packtrain.node.replies.chat_session import ChatSession
-from packtrain.processes.tasks import Background
 from packtrain.storage.database import Database
 from packtrain.storage.disk import DiskFullError, full_disk_explained
 from packtrain.storage.remembered import Remembered
+from packtrain.system.tasks import Background
 
 T = TypeVar("T")
 

@@ -9,12 +9,12 @@ from packtrain.models.files import is_named, model_name
 from packtrain.models.library import Model
 from packtrain.models.starter import STARTER, starter_path
 from packtrain.node.events import RecoveryEnded
+from packtrain.node.library.finder import ListedModel
 from packtrain.node.loading.manager import PlannedLoad
 from packtrain.node.loading.recovery import LoadRequest
-from packtrain.node.models import ListedModel
 from packtrain.node.node import Node
-from packtrain.planning.names import same_name
-from packtrain.planning.plan import Placement
+from packtrain.planning.values.names import same_name
+from packtrain.planning.values.plan import Placement
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import plain_text
 from packtrain.protocol.runner import Generate, ReplyEvent

@@ -1,7 +1,7 @@
 from packtrain.node.node import Node
 from packtrain.storage.settings import Settings
 from packtrain.ui.bridge import Bridge, Job
-from packtrain.ui.store import Store
+from packtrain.ui.state_keeper import Store
 
 
 class Actions:

@@ -10,7 +10,7 @@ from packtrain.protocol.runner import Sampling
 from packtrain.ui.actions.base import Actions
 from packtrain.ui.actions.loading import LoadActions
 from packtrain.ui.bridge import Bridge
-from packtrain.ui.store import Store
+from packtrain.ui.state_keeper import Store
 
 
 class ChatActions(Actions):

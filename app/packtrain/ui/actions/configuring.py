@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
 from packtrain.node.node import Node
-from packtrain.planning.names import clean_name
-from packtrain.processes.autostart import set_starts_at_login, starts_at_login
+from packtrain.planning.values.names import clean_name
 from packtrain.storage.settings import Settings
+from packtrain.system.autostart import set_starts_at_login, starts_at_login
 from packtrain.ui.actions.base import Actions
 from packtrain.ui.state import SettingsPage
 

@@ -8,7 +8,7 @@ from packtrain.chat.export import Format
 from packtrain.ui.actions.base import Actions
 from packtrain.ui.actions.chatting import ChatActions
 from packtrain.ui.bridge import Bridge, Command
-from packtrain.ui.store import Store
+from packtrain.ui.state_keeper import Store
 
 
 class HistoryActions(Actions):

@@ -3,12 +3,12 @@ from msgspec.structs import replace
 from packtrain.models.library import Model
 from packtrain.node.loading.snapshot import PoolSnapshot
 from packtrain.node.node import Node
-from packtrain.planning.plan import Placement
+from packtrain.planning.values.plan import Placement
 from packtrain.ui.actions.placing import PlaceActions
 from packtrain.ui.bridge import Bridge
 from packtrain.ui.load_draft import LoadDraft, in_earnest
 from packtrain.ui.state import State
-from packtrain.ui.store import Store
+from packtrain.ui.state_keeper import Store
 
 
 class LoadActions(PlaceActions):

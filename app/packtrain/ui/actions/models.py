@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from packtrain.models.library import Library
 from packtrain.models.repositories import Variant, is_reference
 from packtrain.node.events import Download
-from packtrain.node.models import ListedModel
+from packtrain.node.library.finder import ListedModel
 from packtrain.node.node import Node
 from packtrain.ui.actions.base import Actions
 from packtrain.ui.actions.loading import LoadActions
 from packtrain.ui.bridge import Bridge, Command
 from packtrain.ui.models_page import ModelsPage
 from packtrain.ui.state import State
-from packtrain.ui.store import Store
+from packtrain.ui.state_keeper import Store
 
 T = TypeVar("T")
 

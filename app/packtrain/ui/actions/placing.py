@@ -1,9 +1,9 @@
 from msgspec.structs import replace
 
 from packtrain.planning.adjusting import with_boundary, with_layers
-from packtrain.planning.plan import Placement, Rule
-from packtrain.planning.rules import with_attention_on, with_experts_spread
-from packtrain.planning.values import Device
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.plan import Placement, Rule
+from packtrain.planning.values.rules import with_attention_on, with_experts_spread
 from packtrain.ui.actions.drafting import DraftActions
 from packtrain.ui.load_draft import in_earnest
 

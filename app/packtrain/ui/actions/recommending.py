@@ -6,7 +6,7 @@ from packtrain.models.shortlist import Shortlist
 from packtrain.ui.actions.base import Actions
 from packtrain.ui.bridge import Bridge
 from packtrain.ui.state import State
-from packtrain.ui.store import Store
+from packtrain.ui.state_keeper import Store
 
 log = logging.getLogger(__name__)
 

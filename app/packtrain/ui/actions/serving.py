@@ -9,7 +9,7 @@ from packtrain.node.replies.serving import Serving
 from packtrain.storage.settings import Settings
 from packtrain.ui.actions.base import Actions
 from packtrain.ui.bridge import Bridge
-from packtrain.ui.store import Store
+from packtrain.ui.state_keeper import Store
 
 
 class ServeActions(Actions):

@@ -2,8 +2,8 @@ from collections.abc import Sequence
 
 from PySide6.QtWidgets import QWidget
 
-from packtrain.planning.names import is_server
-from packtrain.planning.values import Device
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.names import is_server
 from packtrain.ui.look.bar import Bar
 from packtrain.ui.look.icons import Picture
 from packtrain.ui.look.labels import Label, Line, set_tooltip

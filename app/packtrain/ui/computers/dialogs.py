@@ -5,7 +5,7 @@ from collections.abc import Callable
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLineEdit, QWidget
 
-from packtrain.network.stock import STOCK_PORT
+from packtrain.network.stock.link import STOCK_PORT
 from packtrain.node.events import Computer
 from packtrain.protocol.gate import DEFAULT_PORT
 from packtrain.ui.actions.pairing import PairActions

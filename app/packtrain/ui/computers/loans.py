@@ -1,6 +1,6 @@
 from PySide6.QtWidgets import QWidget
 
-from packtrain.planning.values import CPU
+from packtrain.planning.values.computers import CPU
 from packtrain.protocol.gate import Loan, Sharing
 from packtrain.ui.look.labels import Line, Paragraph
 from packtrain.ui.look.layouts import Frame, KeyedColumn, column

@@ -5,8 +5,8 @@ import os
 from PySide6.QtWidgets import QWidget
 
 from packtrain.errors import Problem
-from packtrain.planning.plan import Override, Rule
-from packtrain.planning.values import Device
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.plan import Override, Rule
 from packtrain.ui.actions.loading import LoadActions
 from packtrain.ui.load_draft import LoadDraft
 from packtrain.ui.look.buttons import Button, TickBox

@@ -2,9 +2,9 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QMouseEvent
 from PySide6.QtWidgets import QWidget
 
-from packtrain.planning.budget import Budget
-from packtrain.planning.plan import Memory, Plan
-from packtrain.planning.values import Device
+from packtrain.planning.cost.budget import Budget
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.plan import Memory, Plan
 from packtrain.ui.actions.placing import PlaceActions
 from packtrain.ui.loader.memory_bar import MemoryBar
 from packtrain.ui.look.bar import Bar

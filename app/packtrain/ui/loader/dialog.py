@@ -3,7 +3,7 @@ from collections.abc import Callable
 from PySide6.QtWidgets import QWidget
 
 from packtrain.planning.advice import format_rate, summary
-from packtrain.planning.plan import Placement
+from packtrain.planning.values.plan import Placement
 from packtrain.ui.actions.loading import LoadActions
 from packtrain.ui.load_draft import LoadDraft
 from packtrain.ui.loader.advanced import Advanced

@@ -2,7 +2,7 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
-from packtrain.planning.plan import Memory
+from packtrain.planning.values.plan import Memory
 from packtrain.ui.look.labels import Label, Line, set_tooltip
 from packtrain.ui.look.layouts import column, row
 from packtrain.ui.look.theme import current_theme, device_colour

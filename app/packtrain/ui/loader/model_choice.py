@@ -4,7 +4,7 @@ from pathlib import Path
 from PySide6.QtWidgets import QWidget
 
 from packtrain.models.starter import STARTER, STARTER_NOTE
-from packtrain.planning.names import LOCAL
+from packtrain.planning.values.names import LOCAL
 from packtrain.ui.actions.loading import LoadActions
 from packtrain.ui.load_draft import LoadDraft
 from packtrain.ui.loader.model_list import ModelList

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from packtrain.node.models import ListedModel
+from packtrain.node.library.finder import ListedModel
 from packtrain.ui.models.table import Table
 from packtrain.ui.wording import computer_in_sentence
 from packtrain.units import format_size

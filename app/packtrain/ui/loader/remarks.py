@@ -1,7 +1,7 @@
 from PySide6.QtWidgets import QWidget
 
 from packtrain.planning.advice import Introduction, format_rate, warnings
-from packtrain.planning.names import LOCAL, is_server
+from packtrain.planning.values.names import LOCAL, is_server
 from packtrain.ui.actions.loading import LoadActions
 from packtrain.ui.load_draft import LoadDraft
 from packtrain.ui.look.buttons import Button

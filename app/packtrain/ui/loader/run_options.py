@@ -1,9 +1,9 @@
 from PySide6.QtWidgets import QWidget
 
-from packtrain.planning.names import is_server
-from packtrain.planning.placement import MAX_BATCH, MIN_BATCH
-from packtrain.planning.plan import Goal, KvType
 from packtrain.planning.refusal import CONTEXTS
+from packtrain.planning.search.request import MAX_BATCH, MIN_BATCH
+from packtrain.planning.values.names import is_server
+from packtrain.planning.values.plan import Goal, KvType
 from packtrain.ui.actions.placing import PlaceActions
 from packtrain.ui.load_draft import LoadDraft
 from packtrain.ui.look.fields import Choice, CountChoice, captioned

@@ -1,9 +1,9 @@
 from PySide6.QtWidgets import QWidget
 
 from packtrain.planning.adjusting import layer_counts
-from packtrain.planning.memory import shortfalls
-from packtrain.planning.plan import Plan
-from packtrain.planning.values import Device
+from packtrain.planning.cost.memory import shortfalls
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.plan import Plan
 from packtrain.ui.actions.placing import PlaceActions
 from packtrain.ui.load_draft import LoadDraft
 from packtrain.ui.loader.device_row import HEIGHT, DeviceRow

@@ -1,5 +1,5 @@
 from packtrain.node.events import Download
-from packtrain.planning.names import LOCAL
+from packtrain.planning.values.names import LOCAL
 from packtrain.protocol.framing import Progress
 from packtrain.ui.actions.models import ModelActions
 from packtrain.ui.look.buttons import Button

@@ -4,7 +4,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
 from packtrain.models.fit import Room
-from packtrain.node.models import ListedModel
+from packtrain.node.library.finder import ListedModel
 from packtrain.ui.actions.models import ModelActions
 from packtrain.ui.look.buttons import Button
 from packtrain.ui.look.fields import TextField, ask_for_path

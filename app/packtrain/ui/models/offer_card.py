@@ -1,6 +1,6 @@
 from packtrain.models.repositories import Variant
-from packtrain.node.downloads import Offer
-from packtrain.planning.names import LOCAL
+from packtrain.node.library.downloads import Offer
+from packtrain.planning.values.names import LOCAL
 from packtrain.ui.actions.models import ModelActions
 from packtrain.ui.look.buttons import Button
 from packtrain.ui.look.fields import Choice, captioned

@@ -2,8 +2,8 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from packtrain.sharing.store import StoredModel
 from packtrain.storage.settings import Settings
+from packtrain.store.store import StoredModel
 from packtrain.ui.actions.configuring import SettingsActions
 from packtrain.ui.look.bar import Bar
 from packtrain.ui.look.buttons import Button

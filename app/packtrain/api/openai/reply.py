@@ -1,0 +1,86 @@
+"""One request's reply, from its place in the queue to its last piece."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from packtrain.api.openai.requests import Asked
+from packtrain.chat_format.reply_parser import Piece, ReplyParser
+from packtrain.errors import PacktrainError
+from packtrain.node.events import RecoveryEnded
+from packtrain.node.replies.serving import Serving
+from packtrain.protocol.runner import STOPPED, Done, PromptInfo, ReplyEvent, Token
+
+
+class Answer:
+    """One request's reply, collected at the model's pace, so that a slow reader holds up nobody."""
+
+    def __init__(self, asked: Asked) -> None:
+        self.stop = asyncio.Event()
+        self._request = asked.generate
+        self._parser = ReplyParser(asked.stops, asked.generate.tools, is_chat=asked.generate.prompt is None)
+        self._pieces = [Piece("answer", asked.echo)] if asked.echo else []
+        self._has_news = asyncio.Event()
+        self._has_begun = self._has_ended = self._is_cut_short = False
+        self._prompt_tokens = self._tokens = 0
+        self._done = STOPPED
+        self._failure: Exception | None = None
+
+    async def write(
+        self, serving: Serving, model: str, caller: str, on_model: Callable[[str], object] = lambda name: None
+    ) -> None:
+        try:
+            events = serving.generate(model, self._request, caller, self.stop, on_model)
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    self._take(event)
+            self._is_cut_short = not self._parser.is_over and self._done.ending != "finished"
+            self._pieces += self._parser.end()
+        except asyncio.CancelledError:
+            self._failure = PacktrainError("The server is shutting down", "try again once it is back")
+            raise
+        except Exception as error:
+            self._failure = error
+        finally:
+            self._has_ended = True
+            self._has_news.set()
+
+    async def batches(self) -> AsyncIterator[list[Piece]]:
+        """The first, which may be empty, comes once the runner has accepted the request."""
+        while True:
+            await self._has_news.wait()
+            self._has_news.clear()
+            pieces, self._pieces, is_last = self._pieces, [], self._has_ended
+            if self._has_begun:
+                yield pieces
+            if is_last:
+                break
+        if self._failure:
+            raise self._failure
+
+    @property
+    def finish_reason(self) -> str:
+        return "length" if self._is_cut_short else "tool_calls" if self._parser.calls else "stop"
+
+    @property
+    def usage(self) -> dict[str, Any]:
+        return {
+            "prompt_tokens": self._prompt_tokens,
+            "completion_tokens": self._tokens,
+            "total_tokens": self._prompt_tokens + self._tokens,
+            "prompt_tokens_details": {"cached_tokens": min(self._done.reused_tokens, self._prompt_tokens)},
+        }
+
+    def _take(self, message: ReplyEvent | RecoveryEnded) -> None:
+        if isinstance(message, PromptInfo) and not self._has_begun:
+            self._has_begun, self._prompt_tokens = True, message.prompt_tokens
+            self._pieces += self._parser.feed(message.opening)
+        elif isinstance(message, Token) and not self._parser.is_over:
+            self._tokens += 1
+            self._pieces += self._parser.feed(message.text)
+            if self._parser.is_over:
+                self.stop.set()
+        elif isinstance(message, Done):
+            self._done = message
+        self._has_news.set()

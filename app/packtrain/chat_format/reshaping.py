@@ -1,0 +1,96 @@
+"""Rewrites a conversation for a template that cannot take it as it is."""
+
+import itertools
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from packtrain.chat_format.call_formats import END_TAG, TAG
+from packtrain.protocol.runner import ChatMessage, Tool
+
+_HOW_TO_CALL = f"""You can call these tools, which are described in JSON:
+TOOLS
+
+To call one, write this, and its result will follow in the next message:
+{TAG}
+{{"name": "the tool's name", "arguments": {{"an argument": "its value"}}}}
+{END_TAG}
+If no tool is needed, answer as usual."""
+
+
+def described(tool: Tool) -> dict[str, Any]:
+    return {"name": tool.name, "description": tool.description, "parameters": json.loads(tool.parameters)}
+
+
+def with_tools_as_text(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> list[ChatMessage]:
+    plain = []
+    for each in messages:
+        if each.role == "tool":
+            plain.append(ChatMessage("user", f"<tool_response>\n{each.content}\n</tool_response>"))
+        else:
+            calls = [
+                f'{TAG}\n{{"name": "{call.name}", "arguments": {call.arguments}}}\n{END_TAG}'
+                for call in each.calls
+            ]
+            plain.append(replace(each, content="\n".join(filter(None, (each.content, *calls))), calls=()))
+    if tools:
+        listed = "\n".join(json.dumps(described(each), ensure_ascii=False) for each in tools)
+        plain.insert(plain[0].role == "system", ChatMessage("system", _HOW_TO_CALL.replace("TOOLS", listed)))
+    return plain
+
+
+def with_one_system(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    """Joins the system messages at the start."""
+    count = next((index for index, each in enumerate(messages) if each.role != "system"), len(messages))
+    joined = [ChatMessage("system", "\n\n".join(each.content for each in messages[:count]))] if count else []
+    return [*joined, *messages[count:]]
+
+
+def without_system(messages: Sequence[ChatMessage]) -> Sequence[ChatMessage]:
+    """A system message at the start becomes part of the next."""
+    if messages[0].role != "system":
+        return messages
+    system, first, *rest = messages if len(messages) > 1 else (*messages, ChatMessage("user", ""))
+    return [replace(first, content=f"{system.content}\n\n{first.content}"), *rest]
+
+
+def in_strict_turns(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    """The user starts and the two alternate, with one call at a time and no later system message."""
+    results = _results_by_call(messages)
+    start = int(messages[0].role == "system")
+    turns = list(messages[:start])
+    if [each.role for each in messages[start : start + 1]] != ["user"]:
+        turns.append(ChatMessage("user", ""))
+    for position, each in enumerate(messages[start:], start):
+        if each.calls:
+            for index, call in enumerate(each.calls):
+                turns.append(ChatMessage("assistant", "" if index else each.content, (call,)))
+                turns += filter(None, [results[position, index]])
+        elif each.role != "tool":
+            turns.append(replace(each, role="user") if each.role == "system" else each)
+    return _with_runs_joined(turns)
+
+
+def _results_by_call(messages: Sequence[ChatMessage]) -> dict[tuple[int, int], ChatMessage | None]:
+    """By a call's message and its place there. Some agents use the same ids in every turn."""
+    following: dict[str, ChatMessage] = {}
+    results: dict[tuple[int, int], ChatMessage | None] = {}
+    for position, each in reversed(list(enumerate(messages))):
+        if each.role == "tool":
+            following[each.call_id] = each
+        results |= {(position, index): following.pop(call.id, None) for index, call in enumerate(each.calls)}
+    return results
+
+
+def _with_runs_joined(turns: list[ChatMessage]) -> list[ChatMessage]:
+    """Texts in a row from one speaker become one message."""
+    joined: list[ChatMessage] = []
+    for (role, has_calls), group in itertools.groupby(turns, lambda each: (each.role, bool(each.calls))):
+        run = list(group)
+        if has_calls or role == "tool" or len(run) == 1:
+            joined += run
+        else:
+            joined.append(ChatMessage(role, "\n\n".join(each.content for each in run)))
+    return joined

@@ -1,0 +1,1 @@
+"""The engine's libraries, devices and models, as Python sees them."""

@@ -1,0 +1,44 @@
+"""The engine explains a failure only in its log."""
+
+import contextlib
+import io
+import logging
+from collections.abc import Iterator
+
+from packtrain.engine.native import bindings  # noqa: F401  (before llama_cpp, so that it finds our libraries)
+
+# isort: split
+import llama_cpp
+
+from packtrain.errors import PacktrainError
+
+log = logging.getLogger(__name__)
+
+_WARNING, _ERROR = 3, 4
+
+_errors: list[str] = []
+
+
+def _on_log(level: int, text: bytes, _: object) -> None:
+    if level in (_WARNING, _ERROR):
+        line = text.decode(errors="replace").strip()
+        log.warning(line)
+        if level == _ERROR:
+            _errors.append(line)
+
+
+_callback = llama_cpp.llama_log_callback(_on_log)
+
+
+@contextlib.contextmanager
+def engine_errors_explained(what: str) -> Iterator[None]:
+    llama_cpp.llama_log_set(_callback, None)
+    _errors.clear()
+    try:
+        # Llama stays verbose, or it would discard a crash's last words too. This drops its own chatter.
+        with contextlib.redirect_stderr(io.StringIO()):
+            yield
+    except (ValueError, RuntimeError) as error:
+        cause = _errors[0] if _errors else str(error)
+        remedy = "use a shorter context or another split" if "alloc" in cause else "try another model file"
+        raise PacktrainError(f"{what} ({cause})", remedy) from error

@@ -1,0 +1,125 @@
+"""A model in one of Packtrain's own processes: the runner or a probe."""
+
+import ctypes
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from packtrain.engine.native import bindings  # before llama_cpp, so that it finds our libraries
+
+# isort: split
+import llama_cpp
+from llama_cpp._internals import LlamaContext
+
+from packtrain.engine.native.devices import handles_of_type, local_handle
+from packtrain.engine.native.placed_llama import PlacedLlama
+from packtrain.planning.cost.memory import with_margin
+from packtrain.planning.values.computers import CPU
+from packtrain.planning.values.plan import Memory
+
+FLASH_ATTENTION = {
+    False: llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED,
+    True: llama_cpp.LLAMA_FLASH_ATTN_TYPE_ENABLED,
+}
+KV_TYPES = {
+    "f16": llama_cpp.GGML_TYPE_F16,
+    "q8_0": llama_cpp.GGML_TYPE_Q8_0,
+    "q4_0": llama_cpp.GGML_TYPE_Q4_0,
+}
+
+
+class EngineModel(PlacedLlama):
+    """A model and its context, placed by the caller. A `dry` one reads no weights and allocates nothing.
+
+    Without `all_outputs`, the work buffer holds one token's logits. A batch's can take 300 MB.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        *,
+        repack: bool = False,
+        dry: bool = False,
+        all_outputs: bool = False,
+        on_progress: Callable[[float], object] | None = None,
+        **options: Any,
+    ) -> None:
+        self._all_outputs = all_outputs
+        fields: dict[str, object] = {"use_extra_bufts": repack, "no_alloc": dry}
+        if on_progress:
+            fields["progress_callback"] = llama_cpp.llama_progress_callback(
+                lambda fraction, _: (on_progress(fraction), True)[1]
+            )
+        if dry:
+            options["use_mmap"] = False
+        super().__init__(path, fields, **options)
+
+    @property
+    def context_params(self) -> Any:
+        return self._context_params
+
+    @context_params.setter
+    def context_params(self, params: Any) -> None:
+        if not self._all_outputs:
+            params.n_outputs_max = 1
+        self._context_params = params
+
+    def remake_context(self, **changes: Any) -> None:
+        """A new context on the same weights. `changes` are fields of the engine's context parameters."""
+        for name, value in changes.items():
+            setattr(self.context_params, name, value)
+        self._ctx.close()
+        self._ctx = LlamaContext(model=self._model, params=self.context_params)
+        self._stack.callback(self._ctx.close)
+        self.reset()  # type: ignore[no-untyped-call]
+
+    def state_tensors(self) -> dict[str, int]:
+        """A dry one's KV cache and recurrent state: sizes by name."""
+        sizes: Counter[str] = Counter()
+        bindings.state_tensors(
+            self.ctx, bindings.TakeTensor(lambda name, size: sizes.update({name.decode(): size}))
+        )
+        return sizes
+
+    def memory_needed(self, handles: Mapping[str, int]) -> dict[str, Memory]:
+        """From a dry one, what the real load will take. `handles` and the result are by device id."""
+        cpu = local_handle(CPU)
+        # A device has a back end for each time that it is listed, and the CPU one more. They share one work
+        # buffer, but a dry run counts it for each of them.
+        back_ends = Counter([cpu, *self._devices[:-1]])
+        # So does BLAS, unless the first device gives the CPU pinned memory to work in.
+        if not bindings.device_host_buffer_type(self._devices[0] or cpu):
+            back_ends[cpu] += len(handles_of_type(bindings.DEVICE_ACCELERATOR))
+        needed = {}
+        for device_id, handle in handles.items():
+            use = self.memory_on(handle)
+            needed[device_id] = replace(use, work=with_margin(use.work // back_ends[handle]))
+        return needed
+
+    @property
+    def vocab(self) -> Any:
+        return self._model.vocab
+
+    def piece(self, token: int, *, special: bool = False) -> bytes:
+        """A token's bytes. Unlike `detokenize`, this copes with tokens of any length."""
+        size = -llama_cpp.llama_token_to_piece(self.vocab, token, b"", 0, 0, special)
+        buffer = ctypes.create_string_buffer(max(size, 0))
+        llama_cpp.llama_token_to_piece(self.vocab, token, buffer, len(buffer), 0, special)
+        return buffer.raw
+
+    def keep_common_start(self, tokens: Sequence[int]) -> int:
+        """Cuts the context back to what it shares with `tokens`, leaving one or more to evaluate."""
+        held = self.input_ids[: self.n_tokens].tolist()
+        limit = min(len(held), len(tokens) - 1)
+        common = next((index for index in range(limit) if held[index] != tokens[index]), limit)
+        # A sliding window may have dropped what it would need there. A recurrent model refuses to go back.
+        window = llama_cpp.llama_model_n_swa(self.model)
+        oldest = llama_cpp.llama_memory_seq_pos_min(llama_cpp.llama_get_memory(self.ctx), 0)
+        has_window = not window or common == self.n_tokens or oldest <= max(0, common - window)
+        if common and has_window and self._ctx.kv_cache_seq_rm(-1, common, -1):
+            self.n_tokens = common
+        else:
+            self.reset()  # type: ignore[no-untyped-call]
+        return self.n_tokens

@@ -1,0 +1,1 @@
+"""The child that lists, checks and times devices, and profiles models."""

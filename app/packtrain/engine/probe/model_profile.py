@@ -1,0 +1,116 @@
+"""A model's profile, from its header and from dry runs of the engine."""
+
+import itertools
+import os
+import re
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+from packtrain.engine.native.devices import local_handle
+from packtrain.engine.native.gguf_header import Header, read_header
+from packtrain.errors import PacktrainError
+from packtrain.models.files import model_name, parts_of
+from packtrain.models.summary import describes_chat_model
+from packtrain.planning.cost.memory import padded
+from packtrain.planning.values.computers import CPU
+from packtrain.planning.values.model import (
+    INPUT_TENSOR,
+    PROFILE_BATCH,
+    LayerState,
+    ModelProfile,
+    Tensor,
+    WorkBuffer,
+)
+from packtrain.protocol.engine import ModelHeader
+from packtrain.units import GB, MB
+
+_LAYER_OF_STATE = re.compile(r"_l(\d+)$")
+_DISK_SAMPLE = 16 * MB
+# Where the system's cache cannot be bypassed, the sample may come from RAM.
+_FASTEST_DISK = 3.0 * GB
+
+
+def read_model(path: Path) -> ModelHeader:
+    parts = parts_of(path)
+    headers = [read_header(each, number) for number, each in enumerate(parts)]
+    first, tensors = headers[0], tuple(each for header in headers for each in header.tensors)
+    if first.numbers.get("split.count", 0) > len(parts):
+        raise PacktrainError(
+            f"{path.name} is one part of a model in {first.numbers['split.count']} parts",
+            "give the parts their original names and keep them in one folder",
+        )
+    if not describes_chat_model({**first.numbers, **first.texts}) or all(
+        each.name != INPUT_TENSOR for each in tensors
+    ):
+        raise PacktrainError(f"{path.name} is not a chat model", "choose a GGUF of a language model")
+    sizes = tuple(each.stat().st_size for each in parts)
+    has_switch = _has_reasoning_switch(first)
+    profile = _profile(parts, first, tensors)
+    return ModelHeader(model_name(path), first.architecture, sizes, profile, has_reasoning_switch=has_switch)
+
+
+def _has_reasoning_switch(header: Header) -> bool:
+    """Raises if the template fails, so that is known before any weight moves."""
+    from packtrain.engine.runner.template import Template
+
+    return Template(header.texts.get("tokenizer.chat_template")).has_reasoning_switch
+
+
+def _profile(parts: list[Path], header: Header, tensors: tuple[Tensor, ...]) -> ModelProfile:
+    # Not at the top: a bad file is refused before the slow import.
+    from packtrain.engine.native.log import engine_errors_explained
+    from packtrain.engine.native.model import FLASH_ATTENTION, EngineModel
+
+    contexts = PROFILE_BATCH, max(padded(header.number("context_length")), PROFILE_BATCH)
+    work: dict[bool, list[int]] = {False: [], True: []}
+    states = []
+    with engine_errors_explained(f"The engine cannot run {parts[0].name}"):
+        llama = EngineModel(str(parts[0]), devices=[], dry=True, n_ctx=PROFILE_BATCH, swa_full=False)
+        for flash, context in itertools.product(work, contexts):
+            llama.remake_context(n_ctx=context, flash_attn_type=FLASH_ATTENTION[flash])
+            work[flash].append(llama.memory_on(local_handle(CPU)).work)
+            states.append(llama.state_tensors())
+    heads, experts = header.number("attention.head_count"), header.number("expert_count")
+    return ModelProfile(
+        tensors,
+        # Those without flash attention, where values are padded to the widest layer's.
+        _layer_states(header.number("block_count"), states[0], states[1]),
+        WorkBuffer(*work[False]),
+        WorkBuffer(*work[True]),
+        width=llama.n_embd(),
+        vocabulary=llama.n_vocab(),
+        trained_context=header.number("context_length"),
+        expert_share=min(1.0, header.number("expert_used_count") / experts) or 1.0 if experts else 1.0,
+        heads_per_kv=max(1.0, heads / (header.number("attention.head_count_kv") or heads or 1)),
+        disk_bytes_per_s=_disk_rate(max(parts, key=lambda each: each.stat().st_size)),
+    )
+
+
+def _layer_states(layers: int, short: dict[str, int], long: dict[str, int]) -> tuple[LayerState, ...]:
+    """What has one size in both contexts is fixed. The rest grows until it has the long one's size."""
+    fixed, least, most = Counter[int](), Counter[int](), Counter[int]()
+    for name, size in short.items():
+        match = _LAYER_OF_STATE.search(name)
+        layer = min(int(match[1]), layers - 1) if match else 0
+        if long.get(name, size) == size:
+            fixed[layer] += size
+        else:
+            least[layer] += size
+            most[layer] += long[name]
+    return tuple(
+        LayerState(fixed[n], -(-least[n] // PROFILE_BATCH), most[n] * PROFILE_BATCH // max(least[n], 1))
+        for n in range(layers)
+    )
+
+
+def _disk_rate(path: Path) -> float:
+    with path.open("rb", buffering=0) as file:
+        start = max(0, path.stat().st_size - _DISK_SAMPLE)
+        if sys.platform == "linux":
+            os.posix_fadvise(file.fileno(), start, _DISK_SAMPLE, os.POSIX_FADV_DONTNEED)
+        file.seek(start)
+        started = time.perf_counter()
+        size = len(file.read(_DISK_SAMPLE))
+        return min(_FASTEST_DISK, max(1.0, size / max(time.perf_counter() - started, 1e-6)))

@@ -1,0 +1,1 @@
+"""The child that holds one loaded model and writes its replies."""

@@ -1,0 +1,121 @@
+"""Loads a model the way a plan says, and checks that the engine did so."""
+
+import contextlib
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from packtrain.engine.native.log import engine_errors_explained
+from packtrain.engine.native.model import KV_TYPES, EngineModel
+from packtrain.errors import PacktrainError
+from packtrain.planning.cost.offload import prompt_gpu
+from packtrain.planning.values.plan import MAX_DEVICES, Layout, Memory, Plan
+from packtrain.protocol.runner import Placed
+
+
+def dry_run(path: str, plan: Plan, handles: dict[str, int]) -> dict[str, Memory]:
+    """The memory that the load will take. `handles` and the result are by device id."""
+    with contextlib.closing(load(path, plan, handles, dry=True)) as llama:
+        _check_placement(llama, plan.layout, handles)
+        return llama.memory_needed(handles)
+
+
+def load(
+    path: str,
+    plan: Plan,
+    handles: dict[str, int],
+    on_progress: Callable[[float], object] = lambda fraction: None,
+    dry: bool = False,
+) -> EngineModel:
+    """Loads the model as planned. `handles` are by device id."""
+    layout, options, tuning = plan.layout, plan.options, plan.options.tuning
+    slots = _slots(plan)
+    overrides = [(each.tensors, handles[each.device.id]) for each in layout.overrides]
+    with engine_errors_explained("The model could not be loaded"):
+        return EngineModel(
+            path,
+            devices=[handles[device_id] for device_id, _ in slots],
+            tensor_split=[count for _, count in slots],
+            n_gpu_layers=sum(count for _, count in slots),
+            # Any override, even of nothing, turns off the engine's pipelining. That keeps four copies of
+            # every input, and gains nothing with one batch in flight.
+            overrides=overrides or [((), handles[layout.host.id])],
+            repack=tuning.repack,
+            dry=dry,
+            on_progress=on_progress,
+            n_ctx=options.context_length,
+            n_batch=tuning.batch,
+            n_ubatch=tuning.batch,
+            n_threads=tuning.threads,
+            n_threads_batch=tuning.prompt_threads,
+            flash_attn=tuning.flash_attention,
+            type_k=KV_TYPES[options.kv_type],
+            type_v=KV_TYPES[options.kv_type],
+            swa_full=False,
+        )
+
+
+def report_placement(
+    llama: EngineModel, layout: Layout, handles: dict[str, int], confirmed: dict[str, Memory]
+) -> tuple[Placed, ...]:
+    """What each device really holds, beside what the dry run confirmed."""
+    _check_placement(llama, layout, handles)
+    devices = llama.layer_devices()
+    placed = []
+    for device_id, handle in handles.items():
+        memory = llama.memory_on(handle)
+        if device_id == layout.host.id:
+            # The engine counts all of a file's mapping, also the layers in it that are elsewhere.
+            memory = replace(memory, weights=min(memory.weights, confirmed[device_id].weights))
+        layers = tuple(layer for layer, device in enumerate(devices) if device == handle)
+        placed.append(
+            Placed(device_id, layers, llama.output_device() == handle, memory, confirmed[device_id])
+        )
+    return tuple(placed)
+
+
+def _slots(plan: Plan) -> list[tuple[str, int]]:
+    """The engine's list of devices, each with its number of layers. The output layer counts as the last.
+
+    10 layers on `gpu` here, then 22 and the output layer on `desk`, are [(gpu, 10), (desk, 23)]. With those
+    10 on the CPU here, it is [(cpu, 10), (desk, 23)], or [(desk, 23), (cpu, 0)] if the CPU is to repack them.
+    A device that has only overridden tensors is listed with 0. So is a GPU that must come first, because a
+    prompt copies weights from RAM to the first one: [(fast, 0), (slow, 16), (fast, 17)].
+    """
+    layout, slots = plan.layout, _layer_slots(plan)
+    beside_runner = {each.id for each in layout.devices_on(layout.runs_on)}
+    if (gpu := prompt_gpu(layout)) and gpu.id != next(each for each, _ in slots if each in beside_runner):
+        return [(gpu.id, 0), *slots]
+    return slots
+
+
+def _layer_slots(plan: Plan) -> list[tuple[str, int]]:
+    """The engine divides the last so many layers, then the output layer, among devices in this order."""
+    layout = plan.layout
+    slots = [(stage.device.id, stage.layers) for stage in layout.stages]
+    if slots[-1][0] == layout.output.id:
+        slots[-1] = (layout.output.id, slots[-1][1] + 1)
+    else:
+        slots.append((layout.output.id, 1))
+    listed = {layout.host.id, *(device_id for device_id, _ in slots)}
+    unlisted = [(each.id, 0) for each in layout.devices if each.id not in listed]
+    if slots[0][0] != layout.host.id:
+        return unlisted + slots
+    # Layers that no slot has stay on the CPU. Only those can be repacked, or borrow a GPU for a prompt.
+    others = unlisted + slots[1:]
+    if not layout.lenders or len(others) > MAX_DEVICES:
+        return others
+    # Unless every layer has a slot, a prompt crosses each boundary twice. But if so, tensors that are away
+    # from their layer cost twice the round trips.
+    if not layout.overrides and not plan.options.tuning.repack:
+        return unlisted + slots
+    # An unlisted CPU may have its attention done by a lender, which fetches the KV cache for every token.
+    return others if layout.output.id == layout.host.id else [*others, (layout.host.id, 0)]
+
+
+def _check_placement(llama: EngineModel, layout: Layout, handles: dict[str, int]) -> None:
+    actual = llama.layer_devices()
+    planned = [handles[stage.device.id] for stage in layout.stages for _ in range(stage.layers)]
+    # The file may end with draft layers that the engine does not count.
+    if actual != planned[: len(actual)] or llama.output_device() != handles[layout.output.id]:
+        raise PacktrainError("The engine did not put the layers where the plan did", "try another split")

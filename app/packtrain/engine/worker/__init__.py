@@ -1,0 +1,1 @@
+"""The child that runs llama.cpp's RPC server."""

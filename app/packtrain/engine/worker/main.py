@@ -1,0 +1,27 @@
+"""The child that runs llama.cpp's own RPC server, on loopback, for one lease."""
+
+from ctypes import c_void_p
+
+from packtrain.engine.native import bindings
+from packtrain.engine.native.devices import local_handle
+from packtrain.engine.native.socket_guard import guard_sockets
+from packtrain.errors import PacktrainError
+from packtrain.network.addresses import LOOPBACK
+from packtrain.processes.parent import Parent
+from packtrain.protocol.engine import StartWorker, WorkerReady
+from packtrain.protocol.stock_server import StartServer
+
+
+def run_worker(parent: Parent) -> None:
+    start = parent.receive(StartWorker | StartServer)
+    if isinstance(start, StartServer):
+        from packtrain.engine.worker.stock_server import run_stock_server
+
+        return run_stock_server(parent, start)
+    parent.watch()
+    guard_sockets(start.secret, on_listening=lambda port: parent.send(WorkerReady(port)))
+    handles = (c_void_p * len(start.devices))(*map(local_handle, start.devices))
+    bindings.rpc_start_server(f"{LOOPBACK}:0".encode(), None, start.threads, len(handles), handles)
+    raise PacktrainError(
+        f"The engine could not start on {', '.join(start.devices)}", "check the GPU's driver"
+    )

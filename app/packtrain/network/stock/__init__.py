@@ -1,0 +1,1 @@
+"""Links to llama.cpp's own rpc-server."""

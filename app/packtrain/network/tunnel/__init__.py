@@ -1,0 +1,1 @@
+"""Carries the engine's RPC requests to a worker on another computer."""

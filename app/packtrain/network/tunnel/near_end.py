@@ -1,0 +1,153 @@
+"""The engine's end of a link to another computer. To the engine it is an RPC server."""
+
+import socket
+from collections.abc import Callable, Iterable
+
+from packtrain.errors import PacktrainError
+from packtrain.network.tunnel.relay import Relay, Writable
+from packtrain.planning.values.model import Tensor
+from packtrain.processes.channel import SocketChannel, read_exactly
+from packtrain.protocol import rpc
+from packtrain.protocol.content import CHUNK
+from packtrain.protocol.records import RecordWriter
+from packtrain.protocol.rpc import Command
+from packtrain.storage.chunk_files import ChunkFiles
+from packtrain.units import KB
+
+# Hears why another computer was lost.
+OnLoss = Callable[[PacktrainError], object]
+
+# What the engine is told once the link is lost. It takes these for a lack of memory, and does not abort.
+_NOTHING = {
+    Command.ALLOC_BUFFER: bytes(rpc.ALLOC_REPLY.size),
+    Command.GET_ALLOC_SIZE: bytes(8),
+    Command.GET_DEVICE_MEMORY: bytes(rpc.MEMORY_REPLY.size),
+}
+
+
+class NearEnd:
+    """Relays the engine's requests over a link that speaks the stock protocol.
+
+    Once the link is lost, it still answers allocations, as if memory had run out. So a load fails and a model
+    can be closed, where the engine would abort. `on_loss` may be called more than once.
+    """
+
+    def __init__(self, link: SocketChannel, hello: bytes, on_loss: Callable[[OSError], object]) -> None:
+        # Both ways, and the replies that had to be waited for.
+        self.bytes = self.round_trips = 0
+        self.is_waiting = self.has_allocated = False
+        self._link = link
+        self._hello = hello
+        self._on_loss = on_loss
+        self._onward: Writable = _Joiner(self._send)
+        self._handlers: dict[Command, Callable[[int], None]] = {Command.HELLO: self._greet}
+
+    def relay(self, engine: socket.socket) -> None:
+        """Serves one of the engine's connections, until it ends. All of those share the one link."""
+        self._engine = engine
+        engine.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with engine.makefile("rb", 64 * KB) as requests:
+            self._relay = Relay(requests, self._onward, self, self._answer, self._count)
+            while True:
+                try:
+                    return self._relay.run(self._handlers)
+                except OSError:
+                    if not self.is_waiting or self._relay.command not in _NOTHING:
+                        raise
+                    self._answer(rpc.reply(_NOTHING[self._relay.command]))
+
+    def read(self, size: int, /) -> bytes:
+        """Reads part of a reply."""
+        try:
+            return read_exactly(self._link.reader, size)
+        except OSError as error:
+            self._lose(error)
+            raise
+
+    def _greet(self, size: int) -> None:
+        read_exactly(self._relay.requests, size)
+        self._engine.sendall(rpc.reply(self._hello))
+
+    def _send(self, data: bytes) -> None:
+        self.bytes += len(data)
+        try:
+            self._link.socket.sendall(data)
+        except OSError as error:
+            self._lose(error)
+
+    def _lose(self, error: OSError) -> None:
+        self._on_loss(error)
+        self._link.interrupt()
+
+    def _answer(self, data: bytes) -> None:
+        self.bytes += len(data)
+        self.is_waiting = False
+        self._engine.sendall(data)
+
+    def _count(self) -> None:
+        self.round_trips += 1
+        self.has_allocated |= self._relay.command is Command.ALLOC_BUFFER
+        self.is_waiting = True
+
+
+class _Joiner:
+    """Makes one packet of the engine's many small writes."""
+
+    def __init__(self, send: Callable[[bytes], object]) -> None:
+        self._send = send
+        self._pending: list[bytes] = []
+
+    def write(self, data: bytes) -> None:
+        self._pending.append(data)
+        if len(data) >= 64 * KB or len(self._pending) >= 1024:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._pending:
+            data, self._pending = b"".join(self._pending), []
+            self._send(data)
+
+
+class TunnelEnd(NearEnd):
+    """A near end that speaks to a gate: in compressed records, with references for weights."""
+
+    def __init__(self, link: SocketChannel, hello: bytes, on_loss: Callable[[OSError], object]) -> None:
+        super().__init__(link, hello, on_loss)
+        self._onward = self._records = RecordWriter(self._send)
+        self._handlers |= {Command.SET_TENSOR: self._write, Command.COPY_TENSOR: self._copy}
+        self._weights: tuple[ChunkFiles, dict[bytes, Tensor]] | None = None
+
+    def refer_to(self, files: ChunkFiles, tensors: Iterable[Tensor]) -> None:
+        """From now on, writes of these weights cross the link as references."""
+        self._weights = files, {each.name.encode(): each for each in tensors}
+
+    def _write(self, size: int) -> None:
+        start = read_exactly(self._relay.requests, rpc.WRITE_START.size)
+        self._records.write(rpc.REQUEST.pack(Command.SET_TENSOR, size) + start)
+        size -= len(start)
+        if self._weights and (tensor := self._weights[1].get(rpc.tensor_name(start))):
+            offset = rpc.WRITE_START.unpack(start)[2]
+            if offset + size <= tensor.size:
+                self._write_weights(self._weights[0], tensor.part, tensor.offset + offset, size)
+                return
+        self._relay.pass_body(size)
+
+    def _write_weights(self, files: ChunkFiles, part: int, offset: int, size: int) -> None:
+        for chunk in files.chunks.covering(part, offset, size):
+            length = min(size, CHUNK - offset % CHUNK)
+            piece = read_exactly(self._relay.requests, length)
+            # A name proves nothing: the engine is free to change a weight as it loads it.
+            if piece == files.read_at(part, offset, length):
+                self._records.write_reference(chunk, offset % CHUNK, length)
+            else:
+                self._records.write(piece)
+            offset, size = offset + length, size - length
+
+    def _copy(self, size: int) -> None:
+        """Between two devices of one node. The far end sees to it that it succeeds, so nobody need wait."""
+        body = read_exactly(self._relay.requests, size)
+        self._records.write(rpc.request(Command.COPY_TENSOR, body))
+        if rpc.plain_tensor_size(body) is None:
+            self._relay.pass_reply()
+        else:
+            self._engine.sendall(rpc.reply(b"\1"))

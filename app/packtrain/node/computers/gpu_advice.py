@@ -1,0 +1,59 @@
+"""What would get more out of this computer's GPU."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from packtrain.protocol.engine import Inventory
+from packtrain.system.machine import PCI_DEVICES
+
+_DISPLAY_CLASS = "0x03"
+_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
+
+
+def gpu_advice(inventory: Inventory) -> str:
+    return why_no_gpu(inventory) or cuda_advice(inventory)
+
+
+def cuda_advice(inventory: Inventory) -> str:
+    """Empty unless an NVIDIA card is used through Vulkan."""
+    if not any(
+        each.name.startswith("Vulkan") and each.description.startswith(("NVIDIA", "Quadro", "Tesla"))
+        for each in inventory.devices
+    ):
+        return ""
+    if "CUDA" in inventory.backends:
+        return "CUDA did not start, so the NVIDIA card is used through Vulkan; update its driver."
+    if getattr(sys, "frozen", False):
+        return "Packtrain's CUDA edition is usually faster on an NVIDIA card; it is on the download page."
+    return "CUDA is usually faster on an NVIDIA card; build again with PACKTRAIN_BACKEND=cuda."
+
+
+def why_no_gpu(inventory: Inventory, pci_devices: Path = PCI_DEVICES) -> str:
+    """Empty if a GPU is listed, or if there is no sign of one."""
+    if inventory.problems or any(each.is_gpu for each in inventory.devices):
+        return " ".join(inventory.problems)
+    vendors = _card_vendors(pci_devices)
+    if set(inventory.backends) - {"CPU"}:
+        # A Windows computer with no graphics card at all is rare.
+        if vendors or sys.platform == "win32":
+            card = " ".join((*vendors[:1], "graphics card"))
+            return f"No working driver was found for the {card}, so the CPU is used; install or update it."
+        return ""
+    if shutil.which("nvidia-smi"):
+        remedy = "install the CUDA toolkit and build again with PACKTRAIN_BACKEND=cuda"
+    elif vendors:
+        remedy = "install the Vulkan SDK and build again with PACKTRAIN_BACKEND=vulkan"
+    else:
+        return ""
+    return f"There is a GPU, but the engine was built without it; {remedy}."
+
+
+def _card_vendors(pci_devices: Path) -> list[str]:
+    """Linux lists cards whether or not they have a driver."""
+    found = {
+        (kind.parent / "vendor").read_text().strip()
+        for kind in pci_devices.glob("*/class")
+        if kind.read_text().startswith(_DISPLAY_CLASS)
+    }
+    return [name for number, name in _VENDORS.items() if number in found]

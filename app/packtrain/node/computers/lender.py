@@ -1,0 +1,80 @@
+"""A paired computer in the pool: whether it can be used, and under what name."""
+
+from msgspec.structs import replace
+
+from packtrain.errors import PacktrainError
+from packtrain.network.identity import Identity
+from packtrain.network.neighbours import Neighbours
+from packtrain.network.paired_link import PairedLink
+from packtrain.node.computers.local_devices import LocalDevices
+from packtrain.node.events import Emit, LoadProgress
+from packtrain.protocol.engine import check_engine_versions
+from packtrain.protocol.gate import Contact
+from packtrain.sharing.memory.ledger import paused_by_owner
+from packtrain.storage.peers import Peers
+
+
+class Lender(PairedLink):
+    """A paired computer whose devices we may use. Its name here follows the one that it gives itself."""
+
+    def __init__(
+        self,
+        identity: Identity,
+        contact: Contact,
+        peers: Peers,
+        neighbours: Neighbours,
+        local: LocalDevices,
+        emit: Emit,
+    ) -> None:
+        super().__init__(identity, contact, peers, neighbours, lambda each: emit(LoadProgress(each)))
+        self._local = local
+        self._followed_name = ""
+
+    @property
+    def problem(self) -> PacktrainError | None:
+        """Why it cannot be used, once it has been asked."""
+        name, inventory = self.name, self.inventory
+        if not inventory:
+            return self.failure
+        if inventory.paused:
+            return PacktrainError(paused_by_owner(name))
+        if not inventory.devices:
+            why = " ".join(inventory.problems) or "Run packtrain doctor there."
+            return PacktrainError(f"{name} has no usable device. {why}")
+        try:
+            ours = self._local.inventory.engine_version if self._local.inventory else inventory.engine_version
+            check_engine_versions({name: inventory.engine_version, "this computer": ours})
+        except PacktrainError as mismatch:
+            return mismatch
+        return None
+
+    @property
+    def warning(self) -> str:
+        """What is wrong, although it can be used."""
+        if not (self.inventory and self.inventory.has_copy):
+            return ""
+        return (
+            f"Two computers answer as {self.name}, because one has a copy of the other's home folder. "
+            f"The one at {self.contact.addresses[0]} is used. "
+            "The copy needs a new identity, which its window and packtrain doctor offer."
+        )
+
+    async def reach(self) -> None:
+        await super().reach()
+        self._follow_name()
+
+    async def check(self, our_name: str, *, fresh: bool) -> None:
+        await super().check(our_name, fresh=fresh)
+        self._follow_name()
+        if not self.inventory:
+            await super().check(our_name, fresh=False)
+
+    def rename(self, name: str) -> None:
+        """Drops the inventory, since its devices' ids hold the name."""
+        if name != self.name:
+            self.contact, self.inventory = replace(self.contact, name=name), None
+
+    def _follow_name(self) -> None:
+        if self.own_name not in (self._followed_name, self.name):
+            self.rename(self._peers.rename(self.contact.certificate, self.own_name))
+        self._followed_name = self.own_name

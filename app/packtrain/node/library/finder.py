@@ -1,0 +1,137 @@
+"""Finds a model by what a user calls it: a path, `starter`, or a name in any library."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from packtrain.errors import Command, PacktrainError
+from packtrain.models.files import is_named, model_name, parse_path
+from packtrain.models.library import ADDED, OWN, Library, Model, Removal
+from packtrain.models.starter import STARTER, get_starter
+from packtrain.node.computers.lender import Lender
+from packtrain.node.computers.pool import Pool
+from packtrain.planning.values.names import LOCAL, clean_model_name, same_name
+from packtrain.protocol.engine import ModelHeader
+from packtrain.protocol.framing import Progress
+from packtrain.protocol.hosting import DescribeModel, ListModels, Models
+from packtrain.storage.home import Home
+from packtrain.system.awake import staying_awake
+
+# The other computer may have to walk a slow drive, or make a model's dry runs.
+LIBRARY_DEADLINE_S = 60.0
+
+
+class ListedModel(Struct, frozen=True):
+    name: str
+    holder: str
+    size_bytes: int
+    quantisation: str = ""
+    # These are known for this computer's only.
+    source: str = ""
+    path: str = ""
+    removal: Removal = ""
+    # A file that was loaded before and is in no library.
+    is_recent_file: bool = False
+
+    @property
+    def place(self) -> str:
+        if self.holder != LOCAL:
+            return self.holder
+        return "This computer" if self.source in ("", OWN, ADDED) else f"This computer, in {self.source}"
+
+    @property
+    def reference(self) -> str:
+        """What `Models.open` takes."""
+        if self.is_recent_file:
+            return self.path
+        return self.name if self.holder == LOCAL else f"{self.holder}/{self.name}"
+
+
+class ModelFinder:
+    def __init__(
+        self, home: Home, library: Library, pool: Pool, on_progress: Callable[[Progress], None]
+    ) -> None:
+        self.library = library
+        self._home = home
+        self._pool = pool
+        self._on_progress = on_progress
+
+    async def listing(self) -> tuple[ListedModel, ...]:
+        """This computer's first, then those of each computer that can be reached."""
+        here, *elsewhere = await asyncio.gather(
+            self.listing_here(), *map(self._listing_on, self._pool.lenders_worth_asking())
+        )
+        return (*here, *(each for listed in elsewhere for each in listed))
+
+    async def listing_with_recent_files(self) -> tuple[ListedModel, ...]:
+        listed, files = await asyncio.gather(self.listing(), asyncio.to_thread(self.library.recent_files))
+        recent = (
+            ListedModel(model_name(path), LOCAL, size, path=str(path), is_recent_file=True)
+            for path, size in files.items()
+            if all(each.path != str(path) for each in listed)
+        )
+        return (*recent, *listed)
+
+    async def listing_here(self) -> list[ListedModel]:
+        entries = await asyncio.to_thread(self.library.entries)
+        return [
+            ListedModel(
+                each.name,
+                LOCAL,
+                sum(each.sizes),
+                each.quantisation,
+                each.source,
+                str(each.paths[0]),
+                each.removal,
+            )
+            for each in entries
+        ]
+
+    async def open(self, name: str, preferred_holder: str | None = None) -> Model:
+        """`starter` is downloaded if need be."""
+        if same_name(name, STARTER):
+            with staying_awake():
+                return await self.library.open(await get_starter(self._home, self._on_progress))
+        path, (holder, _, rest) = parse_path(name), name.strip().partition("/")
+        if path.exists():
+            return await self.library.open(path)
+        if entry := await self.library.find(rest if same_name(holder, LOCAL) else name):
+            return await self.library.open(entry.paths[0], entry.name)
+        lenders = [
+            each
+            for each in self._pool.lenders([holder] if rest else [])
+            if not rest or same_name(holder, each.contact.name)
+        ]
+        listings = await asyncio.gather(*map(self._listing_on, lenders))
+        found = [each for listed in listings for each in listed if is_named(each.name, rest or name)]
+        if found:
+            chosen = min(found, key=lambda each: not same_name(each.holder, preferred_holder or ""))
+            lender = self._pool.lender(chosen.holder)
+            header = await lender.ask_apart(DescribeModel(chosen.name), ModelHeader, LIBRARY_DEADLINE_S)
+            return Model(replace(header, name=chosen.name, file_id=""), holder=chosen.holder)
+        if rest and lenders and lenders[0].problem:
+            raise lenders[0].problem
+        if (rest and lenders) or not (rest or "\\" in name or name.lower().endswith(".gguf")):
+            away = "".join(f" ({each.contact.name} cannot be reached)" for each in lenders if each.failure)
+            raise PacktrainError(f"There is no file or model named '{name}'{away}", Command("models"))
+        return await self.library.open(path)  # which says that there is no such file
+
+    async def _listing_on(self, lender: Lender) -> list[ListedModel]:
+        await lender.find()
+        with contextlib.suppress(PacktrainError):
+            if lender.is_connected:
+                models = await lender.ask_apart(ListModels(), Models, LIBRARY_DEADLINE_S)
+                name = lender.contact.name
+                return [
+                    ListedModel(
+                        clean_model_name(each.name),
+                        name,
+                        each.size_bytes,
+                        clean_model_name(each.quantisation),
+                    )
+                    for each in models.entries
+                ]
+        return []

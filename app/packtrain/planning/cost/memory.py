@@ -1,0 +1,161 @@
+"""Memory per device, from a model's profile. A dry run confirms it before any weight moves."""
+
+from collections import Counter
+from collections.abc import Iterable
+from enum import IntEnum
+
+from packtrain.errors import Problem
+from packtrain.planning.cost.budget import Budget
+from packtrain.planning.cost.route import route
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.model import CONTEXT_STEP, PROFILE_BATCH, LayerState, ModelProfile, Tensor
+from packtrain.planning.values.plan import KvType, Layout, Memory, Options, Plan
+from packtrain.units import MB, format_size
+
+KV_SIZE: dict[KvType, float] = {"f16": 1.0, "q8_0": 34 / 64, "q4_0": 18 / 64}
+
+_FLOAT_BYTES = 4
+# How the engine's names for Metal devices begin.
+_METAL = "MTL"
+# Copies of a batch's activations: beside a part of the layers, and where they are only prepared or received.
+_COPIES_WITH_LAYERS, _COPIES_WITHOUT = 3, 7
+
+
+class Duty(IntEnum):
+    """The most demanding thing that a device computes."""
+
+    INPUT_OR_OUTPUT = 0
+    EXPERTS = 1
+    LAYERS = 2
+
+
+def duty_for(tensors: Iterable[Tensor]) -> Duty:
+    in_layers = [
+        Duty.EXPERTS if each.is_expert else Duty.LAYERS for each in tensors if each.layer is not None
+    ]
+    return max(in_layers, default=Duty.INPUT_OR_OUTPUT)
+
+
+def padded(context: int) -> int:
+    return -(-context // CONTEXT_STEP) * CONTEXT_STEP
+
+
+def with_margin(work: int) -> int:
+    """A real load packs its work buffers a little differently from a dry run."""
+    return work + max(work // 25, min(work // 8, 48 * MB))
+
+
+def state_bytes(state: LayerState, tokens: int, kv_type: KvType, batch: int = PROFILE_BATCH) -> int:
+    return state.fixed_bytes + int(state.bytes_per_token * _cached(state, tokens, batch) * KV_SIZE[kv_type])
+
+
+def context_bytes(model: ModelProfile, options: Options) -> list[int]:
+    """For each layer."""
+    tokens, batch = padded(options.context_length), options.tuning.batch
+    sizes = {each: state_bytes(each, tokens, options.kv_type, batch) for each in set(model.states)}
+    return [sizes[each] for each in model.states]
+
+
+def _cached(state: LayerState, tokens: int, batch: int) -> int:
+    """A sliding window's cache holds a batch as well as the window."""
+    return min(tokens, state.max_tokens + max(0, padded(batch) - PROFILE_BATCH))
+
+
+class WorkSizes:
+    """The work buffers of one model with one set of options."""
+
+    def __init__(self, model: ModelProfile, options: Options, devices: Iterable[Device]) -> None:
+        flash, tokens = options.tuning.flash_attention, padded(options.context_length)
+        batch = min(options.tuning.batch, tokens)
+        work = model.work_with_flash_attention if flash else model.work
+        span = max(padded(model.trained_context) - PROFILE_BATCH, 1)
+        growth = (work.most - work.least) * max(tokens - PROFILE_BATCH, 0) // span
+        activations = batch * model.width * _FLOAT_BYTES
+        mask_row = batch * (_FLOAT_BYTES // 2 if flash else _FLOAT_BYTES)
+        windows = {each for each in model.states if 0 < each.max_tokens < model.trained_context}
+        window_mask = mask_row * max((_cached(each, tokens, batch) for each in windows), default=0)
+        # These do not shrink with the batch: the logits, a recurrent state's copies, and small tables.
+        fixed = model.vocabulary * _FLOAT_BYTES + 2 * max(each.fixed_bytes for each in model.states) + MB
+        experts = work.least * batch // PROFILE_BATCH + _COPIES_WITH_LAYERS * activations + fixed
+        self._masks = mask_row * tokens + window_mask
+        self._borrowed = 2 * model.largest_layer_tensor_bytes
+        # For flash attention, a GPU makes a 16-bit copy of one layer's quantised cache. Metal sets that
+        # much aside for any cache.
+        self._cache_copy = flash * max(
+            each.bytes_per_token * _cached(each, tokens, batch) for each in set(model.states)
+        )
+        gpus = [each for each in devices if each.is_gpu]
+        self._copiers = {each.id for each in gpus if options.kv_type != "f16" or each.name.startswith(_METAL)}
+        self._by_duty = {
+            Duty.INPUT_OR_OUTPUT: _COPIES_WITHOUT * activations + fixed,
+            Duty.EXPERTS: experts,
+            Duty.LAYERS: experts + growth * batch // PROFILE_BATCH + window_mask,
+        }
+
+    def of(self, duties: dict[str, Duty], host_id: str | None) -> dict[str, int]:
+        """For the devices of one node, by id. `host_id` is given if the runner is there."""
+        sizes = {}
+        for device_id, duty in duties.items():
+            size = 0
+            if device_id == host_id:
+                # The runner's CPU makes the attention masks, even if it has no use for them.
+                size = self._masks * (duty != Duty.LAYERS)
+            elif host_id and duties[host_id] != Duty.INPUT_OR_OUTPUT:
+                # For a prompt, the engine copies weights from the runner's RAM to its GPU, one after another.
+                size, duty = self._borrowed, max(duty, duties[host_id])
+            size += self._by_duty[duty] + self._cache_copy * (
+                duty == Duty.LAYERS and device_id in self._copiers
+            )
+            sizes[device_id] = with_margin(size)
+        return sizes
+
+
+def memory_by_device(model: ModelProfile, layout: Layout, options: Options) -> dict[str, Memory]:
+    states = context_bytes(model, options)
+    weights, context = Counter[str](), Counter[str]()
+    duties = {each.id: Duty.INPUT_OR_OUTPUT for each in layout.devices}
+    # Embeddings that are both the input and the output on one device are there once.
+    outside_layers = set()
+    for step in route(model, layout):
+        device = step.device.id
+        if step.state_of is not None:
+            context[device] += states[step.state_of]
+            duties[device] = Duty.LAYERS
+        elif step.tensors and step.tensors[0].layer is None:
+            outside_layers |= {(device, each) for each in step.tensors}
+        else:
+            weights[device] += sum([each.size for each in step.tensors])
+            if duties[device] != Duty.LAYERS:
+                duties[device] = max(duties[device], duty_for(step.tensors))
+    for device, tensor in outside_layers:
+        weights[device] += tensor.size
+    sizes = WorkSizes(model, options, layout.devices)
+    at_runner = {each.id: duties[each.id] for each in layout.devices_on(layout.runs_on)}
+    work = sizes.of(duties, None) | sizes.of(at_runner, layout.host.id)
+    return {device: Memory(weights[device], context[device], work[device]) for device in duties}
+
+
+def shortfalls(devices: Iterable[Device], memory: dict[str, Memory]) -> dict[str, int]:
+    """By device id, the bytes that do not fit. GPUs have first call on what they share with a CPU."""
+    devices = sorted(devices, key=lambda each: not each.is_gpu)
+    budget, short = Budget(devices), {}
+    for device in devices:
+        needed, room = memory[device.id].total, budget.room(device)
+        if needed > room:
+            short[device.id] = needed - room
+        budget.take(device, min(needed, room))
+    return short
+
+
+def counted_as_used(plan: Plan, memory: dict[str, Memory]) -> dict[str, int]:
+    """By device name on the runner's node. The system calls weights that are mapped from a file available."""
+    mapped = not plan.options.tuning.repack
+    return {
+        each.name: memory[each.id].total - (memory[each.id].weights if mapped and not each.is_gpu else 0)
+        for each in plan.layout.devices_on(plan.layout.runs_on)
+    }
+
+
+def short_of_memory(subject: str, size: int) -> Problem:
+    cause = f"{subject} is {format_size(size)} short of memory"
+    return Problem(cause, "give it fewer layers or use a shorter context")

@@ -1,0 +1,37 @@
+"""What becomes of the weights in the runner's RAM when a GPU of the same computer is in use.
+
+The engine copies them to that GPU for each batch of a prompt, and computes there. It does so for no lender.
+"""
+
+from collections.abc import Iterable
+
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.plan import Layout
+
+# About so many multiplications are done for each byte that is copied.
+_USES_OF_A_BYTE = 1000
+
+
+def best_for_prompts(devices: Iterable[Device]) -> Device | None:
+    """Of one computer's devices, the GPU that would be quickest with weights from RAM."""
+    seconds = {
+        each: 1 / upload + _USES_OF_A_BYTE / each.profile.prompt_parameters_per_s
+        for each in devices
+        if (upload := each.profile.upload_bytes_per_s)
+    }
+    return min(seconds, key=lambda each: (seconds[each], each.name), default=None)
+
+
+def prompt_gpu(layout: Layout) -> Device | None:
+    """The GPU that computes prompts for the runner's CPU, if one does."""
+    host, (first, *later) = layout.host.id, (each.device.id for each in layout.stages)
+    # In these layouts the CPU has to be listed among the engine's devices, and then keeps its work.
+    is_listed = host in (layout.output.id, *later) or (first == host and bool(layout.lenders))
+    if is_listed or all(each.id != host for each in layout.holders):
+        return None
+    return best_for_prompts(layout.devices_on(layout.runs_on))
+
+
+def may_repack(beside_runner: Iterable[Device]) -> bool:
+    """With CUDA or Vulkan the engine will not. With Metal it would, but could then copy nothing."""
+    return not any(each.is_gpu for each in beside_runner)

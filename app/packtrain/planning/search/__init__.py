@@ -1,0 +1,1 @@
+"""Finds the layouts that are worth pricing, and picks the best."""

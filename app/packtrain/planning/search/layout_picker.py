@@ -1,0 +1,185 @@
+"""Gathers the layouts that a request allows, and picks one."""
+
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+
+from msgspec.structs import replace
+
+from packtrain.planning.cost.budget import with_headroom
+from packtrain.planning.cost.memory import memory_by_device, shortfalls
+from packtrain.planning.cost.offload import prompt_gpu
+from packtrain.planning.cost.speed import WORKLOADS, Workload, break_down, predict
+from packtrain.planning.search.layouts import split_layouts, spread_layout
+from packtrain.planning.search.request import MAX_BATCH, Request, bias_against
+from packtrain.planning.search.tuning import fastest_tuning, lean_tuning
+from packtrain.planning.values.computers import Tuning
+from packtrain.planning.values.names import LOCAL
+from packtrain.planning.values.plan import MAX_DEVICES, Goal, Layout, Memory, Options, Plan
+
+# A plan that leaves no headroom may fail to load, so it must be this much faster than one that does.
+WORTH_SQUEEZING = 1.2
+# A larger batch takes memory, so it must gain this much. It is judged by a turn whose prompt fills it.
+WORTH_A_LARGER_BATCH = 1.03
+LARGER_BATCHES = (1024, 2048, MAX_BATCH)
+BATCH_WORKLOADS: dict[Goal, Workload] = {"reply": Workload(4000, 1000), "prompt": WORKLOADS["prompt"]}
+
+
+class Fit(IntEnum):
+    ROOMY = 0
+    TIGHT = 1
+    OVERFLOWING = 2
+    SHORT = 3
+
+
+class Planner:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self._model, self._placement = request.model, request.placement
+
+    def best(self, context: int) -> Plan:
+        """The fastest that fits, or else the one that shows best what is missing."""
+        return self.fastest(context) or self._nearest(self._lean_options(context))
+
+    def fastest(self, context: int) -> Plan | None:
+        """None if nothing fits."""
+        if not (found := self._fastest_layout(self._lean_options(context))):
+            return None
+        layout, fit = found
+        plan = self._tuned(layout, context, fit)
+        return plan if self._placement.batch else self._with_best_batch(plan, fit)
+
+    def fits(self, context: int) -> bool:
+        """Quicker than `fastest`."""
+        options = self._lean_options(context)
+        return any(self._fit(layout, options) != Fit.SHORT for layout in self._layouts(options))
+
+    def price(self, layout: Layout, options: Options) -> Plan:
+        memory = memory_by_device(self._model, layout, options)
+        cost = predict(self._model, self.request.sites, layout, options, memory, self._placement.overflow)
+        return Plan(layout, options, memory, cost)
+
+    def shortfalls(self, plan: Plan) -> dict[str, int]:
+        """By device id, less what may stay on the disk."""
+        return self._shortfalls(plan.layout, plan.memory)
+
+    def _fastest_layout(self, options: Options) -> tuple[Layout, Fit] | None:
+        workload = WORKLOADS[self._placement.goal]
+        timed = [(self._seconds(layout, options, workload), layout) for layout in self._layouts(options)]
+        ranked: list[tuple[tuple[int, float], Layout, Fit]] = []
+        for seconds, layout in sorted(timed, key=lambda each: each[0]):
+            fit = self._fit(layout, options)
+            if fit == Fit.OVERFLOWING:
+                # The disk is so slow that only what is read from it counts.
+                ranked.append(((self.price(layout, options).cost.overflow_bytes, seconds), layout, fit))
+            elif fit != Fit.SHORT:
+                ranked.append(((0, seconds * (WORTH_SQUEEZING if fit == Fit.TIGHT else 1)), layout, fit))
+            if fit == Fit.ROOMY:
+                break
+        return min(ranked, key=lambda each: each[0])[1:] if ranked else None
+
+    def _with_best_batch(self, plan: Plan, fit: Fit) -> Plan:
+        """Weights in RAM are copied once for each batch, so a larger one can be worth moving more there."""
+        workload, first = BATCH_WORKLOADS[self._placement.goal], plan
+        best_s = self._seconds(plan.layout, plan.options, workload)
+        for batch in LARGER_BATCHES:
+            if not first.options.tuning.batch < batch <= first.options.context_length:
+                continue
+            layout, options = (
+                first.layout,
+                replace(first.options, tuning=replace(first.options.tuning, batch=batch)),
+            )
+            if self._fit(layout, options) > min(fit, Fit.TIGHT):
+                found = self._fastest_layout(options) if prompt_gpu(layout) else None
+                if not found or found[1] > min(fit, Fit.TIGHT):
+                    break
+                layout = found[0]
+                tuning = fastest_tuning(layout, self._placement)
+                options = replace(
+                    options,
+                    tuning=replace(tuning, batch=batch, flash_attention=options.tuning.flash_attention),
+                )
+            if (seconds := self._seconds(layout, options, workload)) * WORTH_A_LARGER_BATCH < best_s:
+                plan, best_s = self.price(layout, options), seconds
+        return plan
+
+    def _shortfalls(self, layout: Layout, memory: dict[str, Memory]) -> dict[str, int]:
+        short, host = shortfalls(layout.devices, memory), layout.host
+        if self._placement.overflow and host.is_local and host.id in short:
+            # Only weights can stay on the disk.
+            short[host.id] -= memory[host.id].weights
+        return {device_id: size for device_id, size in short.items() if size > 0}
+
+    def _fit(self, layout: Layout, options: Options) -> Fit:
+        memory = memory_by_device(self._model, layout, options)
+        if not shortfalls(map(with_headroom, layout.devices), memory):
+            return Fit.ROOMY
+        if not shortfalls(layout.devices, memory):
+            return Fit.TIGHT
+        return Fit.SHORT if self._shortfalls(layout, memory) else Fit.OVERFLOWING
+
+    def _seconds(self, layout: Layout, options: Options, workload: Workload) -> float:
+        runner = self.request.site(layout.runs_on)
+        depths = workload.reply_depth, workload.prompt_depth
+        pace = break_down(self._model, runner, layout, options.batch, *depths).total
+        return pace.seconds(workload) * bias_against(layout.runs_on)
+
+    def _lean_options(self, context: int) -> Options:
+        return Options(context, self._placement.kv_type, lean_tuning(Tuning(), self._placement))
+
+    def _tuned(self, layout: Layout, context: int, fit: Fit) -> Plan:
+        """With the settings that its devices like, if it fits as well with those as with lean ones."""
+        kv_type, liked = self._placement.kv_type, fastest_tuning(layout, self._placement)
+        lean = lean_tuning(liked, self._placement)
+        is_affordable = liked == lean or (
+            fit != Fit.SHORT and self._fit(layout, Options(context, kv_type, liked)) <= fit
+        )
+        return self.price(layout, Options(context, kv_type, liked if is_affordable else lean))
+
+    def _nearest(self, options: Options) -> Plan:
+        request = self.request
+        layouts: Iterable[Layout] = self._given_layouts()
+        if not request.weights:
+            spreads = [
+                spread_layout(self._model, runner, request.choices_for(runner), options, request.overrides)
+                for runner in request.runners
+            ]
+            layouts = [each for each in spreads if each.device_count <= MAX_DEVICES] or self._ruled_layouts()
+
+        def missing(layout: Layout) -> int:
+            return sum(self._shortfalls(layout, memory_by_device(self._model, layout, options)).values())
+
+        return self._tuned(min(layouts, key=missing), options.context_length, Fit.SHORT)
+
+    def _layouts(self, options: Options) -> Iterator[Layout]:
+        return self._given_layouts() if self.request.weights else self._found_layouts(options)
+
+    def _given_layouts(self) -> Iterator[Layout]:
+        request = self.request
+        for runner in request.runners:
+            yield from split_layouts(self._model, runner, request.weights, request.overrides)
+
+    def _ruled_layouts(self) -> Iterator[Layout]:
+        """For rules that name all the devices that the engine can use."""
+        overrides = self.request.overrides
+        return split_layouts(self._model, self.request.runners[0], {overrides[0].device: 1}, overrides)
+
+    def _found_layouts(self, options: Options) -> Iterator[Layout]:
+        # Not at the top: numpy takes longer to import than a split given by hand takes to plan.
+        from packtrain.planning.search.layout_search import Search
+
+        request = self.request
+        search = Search(request, options)
+        if tight := search.best_layout(request.runners):
+            yield tight
+            searches = [search]
+            if request.overrides or self._fit(tight, options) != Fit.ROOMY:
+                searches.append(search.with_headroom())
+                yield from filter(None, [searches[-1].best_layout(request.runners)])
+            # The search cannot see what a rule's crossings cost, so layouts with few of them compete too.
+            for each in searches if request.overrides else ():
+                for lenders in (set(), request.named_nodes):
+                    yield from filter(None, [each.best_layout(request.runners, lenders)])
+        elif self._placement.overflow:
+            here = [runner for runner in request.runners if runner.name == LOCAL]
+            search = search.with_overflow()
+            yield from filter(None, [search.with_headroom().best_layout(here) or search.best_layout(here)])

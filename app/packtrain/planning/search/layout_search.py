@@ -1,0 +1,269 @@
+"""Finds the fastest layout that fits.
+
+Each node takes one run of layers, the runner's first. A table holds the least seconds in which each state can
+be reached: whether the output layer is placed, how many devices are in use, and how many layers are placed.
+Lenders improve it one after another, and the layout is read off by going back through the tables.
+"""
+
+import copy
+import dataclasses
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from packtrain.planning.cost.speed import TOKEN_S, Pace, visit
+from packtrain.planning.search.request import Request, bias_against
+from packtrain.planning.search.shares import Array, Holder, Share, Terms, Totals
+from packtrain.planning.values.computers import LinkProfile, Site
+from packtrain.planning.values.plan import MAX_DEVICES, Layout, Options, Override, Stage
+
+# Up to this many lenders are tried in every order. More go from slowest to fastest.
+FEW_LENDERS = 3
+
+
+class _State(NamedTuple):
+    """An index into a table."""
+
+    has_output: int
+    devices: int
+    layers: int
+
+
+class _Run(NamedTuple):
+    holder: Holder
+    share: Share
+    first: int
+    end: int
+
+
+class _Priced(NamedTuple):
+    share: Share
+    devices: int
+    seconds: Array
+
+
+def _least(priced: Sequence[_Priced], counting: bool) -> list[tuple[int, Array]]:
+    """For each number of devices that some of them add, the least seconds of those."""
+    least: dict[int, Array] = {}
+    for each in priced:
+        devices = each.devices * counting
+        least[devices] = np.minimum(least[devices], each.seconds) if devices in least else each.seconds
+    return list(least.items())
+
+
+def _priced(holder: Holder, shares: Sequence[Share], first: object, end: object) -> list[_Priced]:
+    return [
+        _Priced(each, holder.added_devices(each), holder.fill(each, first, end).seconds) for each in shares
+    ]
+
+
+class _Runner:
+    def __init__(self, holder: Holder, layers: int) -> None:
+        self._holder = holder
+        self._layers = layers
+        self._priced = _priced(holder, list(holder.shares()), 0, np.arange(layers + 1))
+
+    def table(self, most_devices: int | None) -> Array:
+        """With no limit, devices are not counted."""
+        table = np.full((2, (most_devices or 0) + 1, self._layers + 1), np.inf)
+        for share, devices, seconds in self._priced:
+            if most_devices is None or devices <= most_devices:
+                row = table[int(share.output is not None), 0 if most_devices is None else devices]
+                np.minimum(row, seconds, out=row)
+        return table
+
+    def run_to(self, state: _State, counting: bool) -> _Run:
+        fitting = [
+            each
+            for each in self._priced
+            if (each.share.output is not None, each.devices * counting) == (state.has_output, state.devices)
+        ]
+        return _Run(
+            self._holder, min(fitting, key=lambda each: each.seconds[state.layers]).share, 0, state.layers
+        )
+
+
+class _Lender:
+    """Its prices leave out the network, so that they serve every runner."""
+
+    def __init__(self, holder: Holder, layers: int) -> None:
+        self.holder = holder
+        self._layers = layers
+        shares, ends = list(holder.shares()), np.arange(layers + 1)
+        # By the run's length and its end.
+        self._firsts = np.maximum(ends - np.arange(1, max(holder.longest_run, 1) + 1)[:, None], 0)
+        self._middles = _priced(
+            holder, [each for each in shares if each.team and not each.output], self._firsts, ends
+        )
+        # By the run's first layer. Whoever has layers and the output layer comes last.
+        self._endings = _priced(holder, [each for each in shares if each.team and each.output], ends, layers)
+        self._outputs = _priced(holder, [each for each in shares if not each.team and each.output], 0, 0)
+        self._least: dict[bool, list[list[tuple[int, Array]]]] = {}
+
+    def improve(self, before: Array, visit_s: tuple[float, float], counting: bool) -> Array:
+        """`visit_s` is the network's time, without the output layer and with it."""
+        if counting not in self._least:
+            self._least[counting] = [
+                _least(each, counting) for each in (self._middles, self._endings, self._outputs)
+            ]
+        middles, endings, outputs = self._least[counting]
+        after, counts = before.copy(), before.shape[1]
+        at_firsts = before.take(self._firsts, axis=2)
+
+        def lower(cells: Array, seconds: Array) -> None:
+            np.minimum(cells, seconds, out=cells)
+
+        for added, seconds in middles:
+            lower(
+                after[:, added:], (at_firsts[:, : max(0, counts - added)] + seconds).min(axis=2) + visit_s[0]
+            )
+        for added, seconds in endings:
+            lower(
+                after[1, added:, -1], (before[0, : max(0, counts - added)] + seconds).min(axis=1) + visit_s[1]
+            )
+        for added, seconds in outputs:
+            lower(after[1, added:], before[0, : max(0, counts - added)] + (seconds + visit_s[1]))
+        return after
+
+    def run_to(
+        self, state: _State, before: Array, visit_s: tuple[float, float], counting: bool
+    ) -> tuple[_Run, _State]:
+        """The run by which `improve` reached that state, and the state that it began in."""
+        end, ways = state.layers, []
+        # Each is a share, the layers that it may begin at, and the seconds for each of those.
+        options = [(each, self._firsts[:, end], each.seconds[:, end]) for each in self._middles]
+        if state.has_output:
+            options += [(each, np.array([end]), each.seconds) for each in self._outputs]
+            if end == self._layers:
+                options += [(each, np.arange(end + 1), each.seconds) for each in self._endings]
+        for (share, added, _), firsts, seconds in options:
+            has_output, devices = int(share.output is not None), state.devices - added * counting
+            if devices >= 0:
+                through = (
+                    before[state.has_output - has_output, devices, firsts] + seconds + visit_s[has_output]
+                )
+                start = _State(state.has_output - has_output, devices, int(firsts[through.argmin()]))
+                ways.append((through.min(), share, start))
+        _, share, start = min(ways, key=lambda each: each[0])
+        return _Run(self.holder, share, start.layers, end), start
+
+
+class _Chain(NamedTuple):
+    """A runner and its lenders in one order, with the table before each lender and the one after the last."""
+
+    runner: Site
+    lenders: tuple[str, ...]
+    tables: list[Array]
+    counting: bool
+    seconds: float
+
+
+class Search:
+    def __init__(self, request: Request, options: Options) -> None:
+        self._request = request
+        self._layers = request.model.layers
+        self._batch = options.batch
+        self._totals = Totals(request, options)
+        self._token_s = Pace(TOKEN_S).seconds(self._totals.workload)
+        self._visits_s: dict[LinkProfile, tuple[float, float]] = {}
+        self._begin(Terms(thorough=len(request.sites) <= FEW_LENDERS + 1))
+
+    def with_headroom(self) -> "Search":
+        return copy.copy(self)._begin(dataclasses.replace(self._terms, headroom=True))
+
+    def with_overflow(self) -> "Search":
+        return copy.copy(self)._begin(dataclasses.replace(self._terms, overflow=True))
+
+    def best_layout(self, runners: Sequence[Site], lenders: Collection[str] | None = None) -> Layout | None:
+        """`lenders` narrows down the nodes that may have layers, beside the runner's."""
+        chains = [
+            self._chain(each, order, counting=False)
+            for each in runners
+            for order in self._orders(each, lenders)
+        ]
+        chains = sorted((each for each in chains if each.seconds < np.inf), key=lambda each: each.seconds)
+        if not chains:
+            return None
+        if (layout := self._layout(chains[0])).device_count <= MAX_DEVICES:
+            return layout
+        # Counting devices takes far longer, and can only make a chain slower.
+        best = None
+        for chain in chains:
+            if best and chain.seconds >= best.seconds:
+                break
+            counted = self._chain(chain.runner, chain.lenders, counting=True)
+            if counted.seconds < (best.seconds if best else np.inf):
+                best = counted
+        return self._layout(best) if best else None
+
+    def _begin(self, terms: Terms) -> "Search":
+        self._terms = terms
+        self._runners: dict[str, _Runner] = {}
+        self._lenders: dict[str, _Lender] = {}
+        return self
+
+    def _runner(self, site: Site) -> _Runner:
+        if site.name not in self._runners:
+            holder = Holder(self._request, self._totals, site, self._terms, is_runner=True)
+            self._runners[site.name] = _Runner(holder, self._layers)
+        return self._runners[site.name]
+
+    def _lender(self, name: str) -> _Lender:
+        if name not in self._lenders:
+            holder = Holder(
+                self._request, self._totals, self._request.site(name), self._terms, is_runner=False
+            )
+            self._lenders[name] = _Lender(holder, self._layers)
+        return self._lenders[name]
+
+    def _visit_s(self, link: LinkProfile) -> tuple[float, float]:
+        if link not in self._visits_s:
+            plain, with_output = (
+                visit(self._request.model, with_output=each)
+                .pace_on(link, self._batch)
+                .seconds(self._totals.workload)
+                for each in (False, True)
+            )
+            self._visits_s[link] = plain, with_output
+        return self._visits_s[link]
+
+    def _orders(self, runner: Site, allowed: Collection[str] | None) -> Iterator[tuple[str, ...]]:
+        names = [
+            name
+            for name in runner.links
+            if self._request.choices.get(name) and (allowed is None or name in allowed)
+        ]
+        names.sort(key=lambda name: self._lender(name).holder.fastest_seconds, reverse=True)
+        return itertools.permutations(names) if len(names) <= FEW_LENDERS else iter([tuple(names)])
+
+    def _chain(self, runner: Site, lenders: tuple[str, ...], *, counting: bool) -> _Chain:
+        ruled = {each.device.id for each in self._request.overrides} - {runner.cpu.id}
+        tables = [self._runner(runner).table(MAX_DEVICES - len(ruled) if counting else None)]
+        for name in lenders:
+            tables.append(self._lender(name).improve(tables[-1], self._visit_s(runner.links[name]), counting))
+        seconds = float(tables[-1][1, :, -1].min()) + self._token_s
+        return _Chain(runner, lenders, tables, counting, seconds * bias_against(runner.name))
+
+    def _layout(self, chain: _Chain) -> Layout:
+        runner, counting = chain.runner, chain.counting
+        state = _State(1, int(chain.tables[-1][1, :, -1].argmin()), self._layers)
+        runs: list[_Run] = []
+        for name, (before, after) in reversed(
+            list(zip(chain.lenders, itertools.pairwise(chain.tables), strict=True))
+        ):
+            if after[state] < before[state]:
+                run, state = self._lender(name).run_to(
+                    state, before, self._visit_s(runner.links[name]), counting
+                )
+                runs.insert(0, run)
+        runs.insert(0, self._runner(runner).run_to(state, counting))
+        stages: list[Stage] = []
+        spills: list[Override] = []
+        for holder, share, first, end in runs:
+            its_stages, its_spills = holder.spell_out(share, first, end)
+            stages += its_stages
+            spills += its_spills
+        output = next(each.share.output for each in runs if each.share.output)
+        return Layout(runner.cpu, tuple(stages), output, (*self._request.overrides, *spills))

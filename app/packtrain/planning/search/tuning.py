@@ -1,0 +1,27 @@
+"""The engine's settings for a plan."""
+
+from msgspec.structs import replace
+
+from packtrain.planning.cost.offload import may_repack, prompt_gpu
+from packtrain.planning.values.computers import Tuning
+from packtrain.planning.values.plan import Layout, Placement
+
+
+def fastest_tuning(layout: Layout, placement: Placement) -> Tuning:
+    """One setting serves the whole model, so the device that takes most of the time has the say."""
+    slowest = max(layout.stages, key=lambda each: each.layers / each.device.profile.weight_bytes_per_s)
+    main, host = (prompt_gpu(layout) or slowest.device).profile.tuning, layout.host.profile.tuning
+    return Tuning(
+        threads=placement.threads or host.threads,
+        prompt_threads=placement.threads or host.prompt_threads,
+        # The engine can quantise the cache only with flash attention.
+        flash_attention=main.flash_attention or placement.kv_type != "f16",
+        batch=placement.batch or main.batch,
+        # Repacked weights are a copy in RAM, which cannot be left on the disk.
+        repack=host.repack and not placement.overflow and may_repack(layout.devices_on(layout.runs_on)),
+    )
+
+
+def lean_tuning(tuning: Tuning, placement: Placement) -> Tuning:
+    """With small work buffers. Layouts are compared with these, so no device's taste costs another memory."""
+    return replace(tuning, flash_attention=True, batch=placement.batch or Tuning().batch)

@@ -1,0 +1,1 @@
+"""The planner's inputs and outputs: computers, a model, a placement and a plan."""

@@ -1,0 +1,122 @@
+"""What the planner knows of a model. It comes from the header and the engine's dry runs."""
+
+import re
+from functools import cached_property
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from packtrain.planning.values.computers import Count, Rate, Size
+
+INPUT_TENSOR = "token_embd.weight"
+OUTPUT_TENSOR = "output.weight"
+
+# The engine rounds a context up to a multiple of this.
+CONTEXT_STEP = 256
+# The batch of the profile's dry runs, and the context of the shorter ones.
+PROFILE_BATCH = 512
+
+_LAYER = re.compile(r"blk\.(\d{1,6})\.")
+_EXPERTS = re.compile(r"\.ffn_\w*exps\b")
+
+
+class Tensor(Struct, frozen=True, array_like=True, dict=True):
+    name: str
+    # Which file of the model it is in, and where.
+    part: Size
+    offset: Size
+    size: Size
+    parameters: Size
+    # Its ggml type.
+    encoding: Size = 0
+
+    @cached_property
+    def layer(self) -> int | None:
+        match = _LAYER.match(self.name)
+        return int(match[1]) if match else None
+
+    @cached_property
+    def is_expert(self) -> bool:
+        return bool(_EXPERTS.search(self.name))
+
+
+class LayerState(Struct, frozen=True, array_like=True):
+    """A layer's recurrent state, and its KV cache at 16 bits. A sliding window stops the cache growing."""
+
+    fixed_bytes: Size = 0
+    bytes_per_token: Size = 0
+    max_tokens: Size = 0
+
+
+class WorkBuffer(Struct, frozen=True, array_like=True):
+    """Bytes at PROFILE_BATCH, for the shortest context and for the longest."""
+
+    least: Size = 0
+    most: Size = 0
+
+
+class ModelProfile(Struct, frozen=True, dict=True):
+    tensors: tuple[Tensor, ...]
+    states: Annotated[tuple[LayerState, ...], Meta(min_length=1)]
+    work: WorkBuffer
+    work_with_flash_attention: WorkBuffer
+    width: Count
+    vocabulary: Size
+    trained_context: Annotated[int, Meta(ge=1)]
+    # Of the experts, the share that one token uses.
+    expert_share: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    # Attention goes over the KV cache once for each of this many heads.
+    heads_per_kv: Annotated[float, Meta(ge=1, le=1024)] = 1.0
+    disk_bytes_per_s: Rate = 5e8
+
+    @property
+    def layers(self) -> int:
+        return len(self.states)
+
+    @cached_property
+    def size_bytes(self) -> int:
+        return sum(tensor.size for tensor in self.tensors)
+
+    @cached_property
+    def bits_per_weight(self) -> int:
+        """Models that agree in this mostly run on the same kernels."""
+        return round(8 * self.size_bytes / max(1, sum(tensor.parameters for tensor in self.tensors)) / 2) * 2
+
+    @cached_property
+    def layer_tensors(self) -> tuple[tuple[Tensor, ...], ...]:
+        """Each layer's, about in the order that a token meets them."""
+        layers: list[list[Tensor]] = [[] for _ in self.states]
+        for tensor in self.tensors:
+            if tensor.layer is not None and tensor.layer < self.layers:
+                layers[tensor.layer].append(tensor)
+        return tuple(tuple(sorted(each, key=_position_in_layer)) for each in layers)
+
+    @cached_property
+    def layers_with_experts(self) -> frozenset[int]:
+        return frozenset(each.layer for each in self.tensors if each.is_expert and each.layer is not None)
+
+    @cached_property
+    def largest_layer_tensor_bytes(self) -> int:
+        return max((each.size for layer in self.layer_tensors for each in layer), default=0)
+
+    @cached_property
+    def input_tensors(self) -> tuple[Tensor, ...]:
+        """Tables that a token reads one row of. They stay on the runner's CPU."""
+        return tuple(
+            each for each in self.tensors if each.layer is None and not each.name.startswith("output")
+        )
+
+    @cached_property
+    def output_tensors(self) -> tuple[Tensor, ...]:
+        """Without weights of its own, the output layer uses a copy of the embeddings."""
+        own = tuple(each for each in self.tensors if each.name.startswith("output"))
+        is_tied = all(each.name != OUTPUT_TENSOR for each in own)
+        return own + tuple(each for each in self.input_tensors if is_tied and each.name == INPUT_TENSOR)
+
+
+def _position_in_layer(tensor: Tensor) -> int:
+    if "ffn" not in tensor.name and "ffw" not in tensor.name:
+        return 0
+    if "ffn_norm" in tensor.name or "gate_inp" in tensor.name:
+        return 1
+    return 2 if tensor.is_expert else 3

@@ -1,0 +1,166 @@
+"""What the user asks for, and what the planner answers."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from packtrain.planning.values.computers import Device, Size, Tuning
+from packtrain.planning.values.names import is_server
+
+KvType = Literal["f16", "q8_0", "q4_0"]
+Goal = Literal["reply", "prompt"]
+
+# The engine's scheduler takes 16 back ends. The output layer, the implicit CPU and BLAS need one each.
+MAX_DEVICES = 13
+
+
+class Rule(Struct, frozen=True):
+    """Tensors whose names match go to that device. The first rule that matches a tensor has it."""
+
+    pattern: str
+    device_id: str
+
+
+class Placement(Struct, frozen=True):
+    """What the user asked for. The planner chooses the rest."""
+
+    # Device ids with weights.
+    split: tuple[tuple[str, float], ...] = ()
+    rules: tuple[Rule, ...] = ()
+    run_on: str | None = None
+    # Device ids that the planner may not choose.
+    excluded: tuple[str, ...] = ()
+    context_length: int | None = None
+    kv_type: KvType = "f16"
+    batch: int | None = None
+    threads: int | None = None
+    local_memory: int | None = None
+    goal: Goal = "reply"
+    # What does not fit may be read from this computer's disk for every token.
+    overflow: bool = False
+    # Plain rpc-servers, as HOST:PORT, that may be used besides those that were added for good.
+    servers: tuple[str, ...] = ()
+
+
+class Stage(Struct, frozen=True):
+    """Consecutive layers on one device."""
+
+    device: Device
+    layers: Size
+
+
+class Override(Struct, frozen=True):
+    """Tensors that are not on their layer's device. `pattern` is the user's, if a rule put them there."""
+
+    device: Device
+    tensors: tuple[str, ...]
+    bytes: Size
+    pattern: str = ""
+
+
+class Layout(Struct, frozen=True):
+    """Where everything is. Stages are in the order that a token passes them."""
+
+    # The CPU of the runner's node.
+    host: Device
+    stages: tuple[Stage, ...]
+    output: Device
+    overrides: tuple[Override, ...] = ()
+
+    @property
+    def runs_on(self) -> str:
+        return self.host.node
+
+    @property
+    def holders(self) -> list[Device]:
+        """Those with layers, or with tensors of their own."""
+        return [*(each.device for each in self.stages), *(each.device for each in self.overrides)]
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        """All that hold something, once each, ending with the host if nothing else names it."""
+        return tuple({each.id: each for each in (*self.holders, self.output, self.host)}.values())
+
+    @property
+    def lenders(self) -> tuple[str, ...]:
+        """The nodes that the runner reaches through tunnels."""
+        return tuple(dict.fromkeys(each.node for each in self.devices if each.node != self.runs_on))
+
+    @property
+    def servers(self) -> tuple[str, ...]:
+        """Those of the lenders that are plain rpc-servers."""
+        return tuple(filter(is_server, self.lenders))
+
+    @property
+    def device_count(self) -> int:
+        """As MAX_DEVICES counts them: without the host, which the engine always has."""
+        return len(self.devices) - 1
+
+    def devices_on(self, node: str) -> tuple[Device, ...]:
+        return tuple(each for each in self.devices if each.node == node)
+
+    def layers_on(self, device_id: str) -> int:
+        return sum(stage.layers for stage in self.stages if stage.device.id == device_id)
+
+
+class Options(Struct, frozen=True):
+    context_length: Size
+    kv_type: KvType
+    tuning: Tuning
+
+    @property
+    def batch(self) -> int:
+        """The most tokens that the engine takes at once."""
+        return min(self.tuning.batch, self.context_length)
+
+
+class Memory(Struct, frozen=True):
+    weights: Size = 0
+    context: Size = 0
+    work: Size = 0
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.context + self.work
+
+
+class Cost(Struct, frozen=True):
+    tokens_per_s: float
+    prompt_tokens_per_s: float
+    load_s: float
+    # Weights that must cross the network before the first reply, and how long that takes.
+    transfer_bytes: Size
+    transfer_s: float
+    round_trips_per_token: Size
+    bytes_per_prompt_token: Size
+    # Of the time for a token, and for a prompt, the part spent on the network.
+    network_share: float
+    prompt_network_share: float
+    # Weights that do not fit, and are read from the disk.
+    overflow_bytes: Size = 0
+    # Whether a KV cache crosses the network for every token.
+    sends_state: bool = False
+
+
+class Plan(Struct, frozen=True):
+    layout: Layout
+    options: Options
+    # By device id.
+    memory: dict[str, Memory]
+    cost: Cost
+    # Why it cannot be loaded, as a sentence. The loader shows such a plan, so that it can be mended.
+    refusal: str = ""
+
+    def bytes_on(self, node: str) -> dict[str, int]:
+        """By device name."""
+        return {each.name: self.memory[each.id].total for each in self.layout.devices_on(node)}
+
+    def loads_like(self, other: "Plan") -> bool:
+        """True if both give the same runner, whatever was free or predicted when they were made."""
+        return self._essence() == other._essence()
+
+    def _essence(self) -> object:
+        layout = self.layout
+        stages = [(each.device.id, each.layers) for each in layout.stages]
+        overrides = [(each.device.id, each.tensors) for each in layout.overrides]
+        return layout.runs_on, stages, layout.output.id, overrides, self.options

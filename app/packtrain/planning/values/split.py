@@ -1,0 +1,56 @@
+"""A split as the user gives it: device ids with weights."""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+from fractions import Fraction
+
+from packtrain.errors import PacktrainError
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.names import same_name
+
+
+def parse_split(text: str) -> tuple[tuple[str, float], ...]:
+    entries = [entry.strip() for entry in unicodedata.normalize("NFKC", text).split(",") if entry.strip()]
+    return tuple(_parse_entry(entry) for entry in entries or [text])
+
+
+def _parse_entry(entry: str) -> tuple[str, float]:
+    device, _, number = entry.partition("=")
+    try:
+        weight = float(number.removesuffix("%"))
+    except ValueError:
+        weight = math.nan
+    if not device or not 0 <= weight < math.inf:
+        raise PacktrainError(
+            f"'{entry}' is not a device with a weight", "write the split like local/CPU=1,desk/CUDA0=3"
+        )
+    return device.strip(), weight
+
+
+def node_named_in(device_id: str) -> str:
+    return device_id.partition("/")[0].strip()
+
+
+def find_device(device_id: str, devices: Sequence[Device]) -> Device:
+    """A node's name alone stands for its only device."""
+    found = [each for each in devices if same_name(device_id, each.id) or same_name(device_id, each.node)]
+    if len(found) == 1:
+        return found[0]
+    problem = f"{device_id} has several devices" if found else f"There is no device '{device_id}'"
+    raise PacktrainError(f"{problem}", f"choose from {', '.join(each.id for each in found or devices)}")
+
+
+def apportion(total: int, weights: Sequence[float]) -> list[int]:
+    """Whole numbers in proportion that add up to `total`. Any weight above zero gets one, if that can be."""
+    whole = sum(map(Fraction, weights))
+    exact = [total * Fraction(weight) / whole for weight in weights]
+    counts = [math.floor(share) for share in exact]
+    by_remainder = sorted(range(len(counts)), key=lambda index: counts[index] - exact[index])
+    for index in by_remainder[: total - sum(counts)]:
+        counts[index] += 1
+    for index, weight in enumerate(weights):
+        if weight and not counts[index] and max(counts) > 1:
+            counts[counts.index(max(counts))] -= 1
+            counts[index] = 1
+    return counts

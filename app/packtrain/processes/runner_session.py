@@ -1,0 +1,211 @@
+"""The parent's side of a runner: its load, then its replies."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from typing import Any, NamedTuple, Protocol, cast
+
+from msgspec.structs import replace
+from typing_extensions import TypeForm
+
+from packtrain.errors import PacktrainError, UnderestimateError
+from packtrain.planning.cost.memory import counted_as_used, short_of_memory, shortfalls
+from packtrain.planning.values.plan import Memory, Plan
+from packtrain.processes.child import child_process
+from packtrain.processes.roles import Role
+from packtrain.protocol.content import Manifest
+from packtrain.protocol.framing import M, Message, Progress, plain_problem
+from packtrain.protocol.gate import Reserve
+from packtrain.protocol.runner import (
+    OWNER,
+    Confirmed,
+    Done,
+    Hold,
+    Holding,
+    Load,
+    Loaded,
+    Proceed,
+    PromptInfo,
+    Rejected,
+    RejectedError,
+    ReplyEvent,
+    ReplyPart,
+    Request,
+    Stop,
+)
+from packtrain.system.tasks import first_of
+
+log = logging.getLogger(__name__)
+
+# More than a node admits. It bounds what a borrower's programs can pile up in a hosted runner.
+MOST_REQUESTS = 256
+
+
+class Stream(Protocol):
+    """A runner's pipe, or a link to its gate. `receive` raises why, once the runner is gone."""
+
+    def send(self, message: Message) -> None: ...
+    async def receive(self, expected: TypeForm[M]) -> M: ...
+
+
+class _OpenRequest(NamedTuple):
+    scope: str
+    # It holds one context's tokens at most.
+    inbox: asyncio.Queue[ReplyEvent | PacktrainError]
+
+
+class RunnerSession:
+    """A loaded runner. It passes requests on at once, and hands each event to the request that it names.
+
+    Each caller reads from a queue of its own, in its own task, so it cannot hold up or fail the others.
+    """
+
+    def __init__(self, stream: Stream, loaded: Loaded) -> None:
+        self.stream = stream
+        self.loaded = loaded
+        # By id, in the order that they would be served. They hear of a loss, and so ask again, in that order.
+        self._requests: dict[str, _OpenRequest] = {}
+        self._gone: PacktrainError | None = None
+
+    @property
+    def served_scope(self) -> str | None:
+        """Whose turn it is, if any request is open."""
+        return next((each.scope for each in self._requests.values()), None)
+
+    async def request(self, request: Request, stop: asyncio.Event) -> AsyncGenerator[ReplyEvent, None]:
+        """Its events, which end with Done or raise. Setting `stop`, or closing this, stops it."""
+        if self._gone:
+            raise self._gone
+        if request.id in self._requests or len(self._requests) >= MOST_REQUESTS:
+            raise RejectedError("The model cannot take this request now", "try again shortly")
+        self.stream.send(request)
+        self._requests[request.id] = ours = _OpenRequest(request.scope, asyncio.Queue())
+        asker = "the user" if request.scope == OWNER else "a program"
+        log.info("Request %s from %s: %s", request.id, asker, _size_of(request))
+
+        def stop_runner(*_: object) -> None:
+            if self._requests.get(request.id) is ours:
+                self.stream.send(Stop(request.id))
+
+        stopping = asyncio.create_task(stop.wait())
+        stopping.add_done_callback(stop_runner)
+        try:
+            while not isinstance(event := await ours.inbox.get(), PacktrainError):
+                yield event
+                if isinstance(event, Done):
+                    return
+            raise event
+        finally:
+            # Its callback runs then too.
+            stopping.cancel()
+
+    async def listen(self) -> None:
+        """Runs for as long as the model is loaded. Raises when it is lost."""
+        gone: PacktrainError = UnloadedError()
+        try:
+            while True:
+                part = await self.stream.receive(ReplyPart)
+                for event in part.events:
+                    if part.request in self._requests:
+                        self._deliver(part.request, event)
+        except PacktrainError as error:
+            gone = error
+            raise
+        finally:
+            self._gone = gone
+            for request_id in list(self._requests):
+                self._finish(request_id, gone, "cut off, as its runner has gone")
+
+    def _deliver(self, request_id: str, event: ReplyEvent | Rejected) -> None:
+        if isinstance(event, Done):
+            prompt = f"{event.prompt_tokens} tokens of prompt ({event.reused_tokens} reused)"
+            return self._finish(request_id, event, f"{event.ending}; {prompt}, {event.tokens} written")
+        if isinstance(event, Rejected):
+            # Not its words, which may quote the request.
+            error = RejectedError(plain_problem(event.problem), fault=event.fault)
+            return self._finish(request_id, error, f"rejected ({event.fault or 'engine'})")
+        scope, inbox = self._requests[request_id]
+        inbox.put_nowait(event)
+        if isinstance(event, PromptInfo | Holding):
+            self._requests = dict(
+                sorted(
+                    self._requests.items(), key=lambda each: (each[0] != request_id, each[1].scope == scope)
+                )
+            )
+
+    def _finish(self, request_id: str, outcome: Done | PacktrainError, ending: str) -> None:
+        log.info("Request %s ended: %s", request_id, ending)
+        self._requests.pop(request_id).inbox.put_nowait(outcome)
+
+
+def _size_of(request: Request) -> str:
+    if isinstance(request, Hold):
+        return "a turn to change the model"
+    return f"{len(request.messages)} messages, {len(request.reply_start)} tokens written before"
+
+
+@contextlib.asynccontextmanager
+async def child_runner(
+    load: Load,
+    reserve: Callable[[Reserve], Awaitable[object]],
+    get_weights: Callable[[], Awaitable[Manifest | None]],
+    on_progress: Callable[[Progress], object],
+) -> AsyncIterator[RunnerSession]:
+    """Starts a runner on this computer, for its owner or for a borrower, and loads the model in it.
+
+    `reserve` hears what the dry run needs, and may refuse; later, with a pid, what the load has taken.
+    `get_weights` returns once the files are whole, with their manifest if lenders need it.
+    """
+    plan = load.plan
+
+    def needs(memory: dict[str, Memory]) -> dict[str, int]:
+        return replace(plan, memory=memory).bytes_on(plan.layout.runs_on)
+
+    async def approve(confirmed: Confirmed) -> Proceed:
+        _check_room(plan, confirmed.memory)
+        await reserve(Reserve(needs(confirmed.memory), {}))
+        return Proceed(await get_weights())
+
+    async with child_process(Role.RUNNER) as runner:
+        runner.send(load)
+        confirmed = await runner.receive(Confirmed)
+        runner.send(await first_of(approve(confirmed), runner.death()))
+        loaded = await receive_after_progress(runner, Loaded, on_progress)
+        memory = {each.id: each.memory for each in loaded.devices}
+        await reserve(Reserve(needs(memory), counted_as_used(plan, memory), runner.pid))
+        yield RunnerSession(runner, loaded)
+
+
+def _check_room(plan: Plan, confirmed: dict[str, Memory]) -> None:
+    devices = plan.layout.devices
+    short = shortfalls(
+        devices, {each.id: Memory(confirmed[each.id].total - each.excess_bytes) for each in devices}
+    )
+    if plan.cost.overflow_bytes:
+        short.pop(plan.layout.host.id, None)
+    excess = {each: use.total - plan.memory[each].total for each, use in confirmed.items()}
+    for device_id, size in short.items():
+        raise UnderestimateError(
+            short_of_memory(device_id, size), {each: more for each, more in excess.items() if more > 0}
+        )
+
+
+class UnloadedError(PacktrainError):
+    def __init__(self) -> None:
+        super().__init__("The model was unloaded", "load one to go on")
+
+
+async def receive_after_progress(
+    stream: Stream,
+    answer: TypeForm[M],
+    on_progress: Callable[[Progress], object],
+    silence_s: float | None = None,
+) -> M:
+    """Raises TimeoutError if nothing at all comes for `silence_s`."""
+    while True:
+        async with asyncio.timeout(silence_s):
+            message = await stream.receive(cast(Any, answer) | Progress)
+        if not isinstance(message, Progress):
+            return cast(M, message)
+        on_progress(message)

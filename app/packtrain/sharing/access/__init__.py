@@ -1,0 +1,1 @@
+"""Who gets in at the gate's port, and what each kind of caller may ask."""

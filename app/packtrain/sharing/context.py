@@ -1,0 +1,135 @@
+"""What the gate's services have in common."""
+
+import asyncio
+import contextlib
+import time
+
+from msgspec.structs import replace
+
+from packtrain.errors import FaultError, PacktrainError
+from packtrain.models.library import Library
+from packtrain.network.discovery import instance_name
+from packtrain.network.identity import Identity, fingerprint
+from packtrain.network.link_speed import LinkSpeeds
+from packtrain.planning.search.request import introduction_needed
+from packtrain.planning.values.computers import CPU, Device
+from packtrain.processes.probe import list_devices
+from packtrain.protocol.engine import Inventory, check_engine_versions
+from packtrain.protocol.framing import Progress
+from packtrain.protocol.gate import Address, Contact, ShareOptions, Welcome
+from packtrain.sharing.device_speeds import DeviceSpeeds
+from packtrain.sharing.memory.ledger import Ledger
+from packtrain.sharing.memory.owner_loads import OwnerLoads, allocated_by_owner
+from packtrain.storage.database import Database
+from packtrain.storage.home import Home
+from packtrain.storage.peers import Peer, Peers
+from packtrain.storage.remembered import Remembered
+from packtrain.storage.settings import Settings, change_settings, read_settings
+from packtrain.store.store import Store
+
+FRESH_S = 3.0
+
+
+class Estate:
+    def __init__(self, home: Home, inventory: Inventory, options: ShareOptions) -> None:
+        self.home = home
+        self._database = Database(home.database)
+        self.identity = Identity.open(home.identity)
+        self.instance = instance_name(fingerprint(self.identity.certificate), home.root)
+        # Where another computer shares with the same identity.
+        self.copy_at: Address | None = None
+        self.peers = Peers(self._database)
+        self.library = Library(home, self._database)
+        self.store = Store(home, self._database)
+        self.links = LinkSpeeds(self.identity, Remembered(self._database))
+        # Set when there is news for the owner.
+        self.changed = asyncio.Event()
+        self.speeds = DeviceSpeeds(home, Remembered(self._database))
+        self._inventory = inventory
+        self.listed_at = time.monotonic()
+        # How far it has got, while a device is being measured.
+        self.measuring: Progress | None = None
+        self._turn = asyncio.Lock()
+        loop = asyncio.get_running_loop()
+
+        def changed() -> None:
+            with contextlib.suppress(RuntimeError):  # a tunnel's thread may outlast the loop
+                loop.call_soon_threadsafe(self.changed.set)
+
+        self.ledger = Ledger(self.speeds.known(inventory, options.threads), options, changed)
+        self.ledger.paused = self.settings().share_paused
+        self.owner_loads = OwnerLoads(home, self.ledger)
+
+    @classmethod
+    async def open(cls, home: Home, options: ShareOptions) -> "Estate":
+        """With this computer's devices, and the models that its owner has loaded already."""
+        allocated, inventory = allocated_by_owner(home), await list_devices()
+        estate = cls(home, inventory, options)
+        await estate.owner_loads.look()
+        estate.ledger.note_memory(inventory, allocated)
+        return estate
+
+    @property
+    def name(self) -> str:
+        return self.ledger.options.name
+
+    def welcome(self) -> Welcome:
+        return Welcome(self.name, self.instance, has_copy=bool(self.copy_at))
+
+    def settings(self) -> Settings:
+        return read_settings(self._database)
+
+    def pause(self, paused: bool) -> None:
+        """It holds at once, also if it then cannot be stored for the next start."""
+        self.ledger.pause(paused)
+        self._database.reserve.spend_on(lambda: change_settings(self._database, share_paused=paused))
+
+    async def measure(self) -> None:
+        """Brings speeds and the GPUs' free memory up to date."""
+
+        def note(device: Device, fraction: float) -> None:
+            self.measuring = Progress(f"Measuring {self.name}'s {device.name}, once", fraction)
+
+        async with self._turn:
+            threads, ledger = self.ledger.options.threads, self.ledger
+            try:
+                while not await self.speeds.measure(self._inventory, threads, [*ledger.offered, CPU], note):
+                    await self._list_devices()
+                    ledger.offer_among(self._inventory.devices)
+            finally:
+                self.measuring = None
+            if ledger.offered != [CPU] and time.monotonic() - self.listed_at > FRESH_S:
+                await self._list_devices()
+            ledger.note_devices(self.speeds.known(self._inventory, threads))
+
+    async def _list_devices(self) -> None:
+        allocated = self.ledger.allocated()
+        self._inventory, self.listed_at = await list_devices(), time.monotonic()
+        self.ledger.note_memory(self._inventory, allocated)
+
+    def borrower(self, certificate: bytes) -> Peer:
+        """Looked up every time, so that unpairing from any process takes effect at once."""
+        peer = self.peers.find(certificate)
+        if not peer or not peer.borrows:
+            raise PacktrainError(f"{self.name} has ended the pairing", "ask for a code there and pair again")
+        return peer
+
+    def lender(self, suggested: Contact, borrower: bytes) -> Contact:
+        """A node to use for that borrower's load: one that the owner chose, or that this borrower introduced.
+
+        The borrower may suggest where it is.
+        """
+        peer = self.peers.find(suggested.certificate)
+        if not peer or not (peer.lends or borrower in peer.lends_for):
+            raise PacktrainError(introduction_needed(self.name, suggested.name))
+        return replace(suggested, addresses=tuple(dict.fromkeys((*suggested.addresses, *peer.addresses))))
+
+    def check_idle(self, idle_s: float) -> None:
+        """Raises once a borrower's model has had nothing to do for longer than the owner allows."""
+        if idle_s and idle_s > self.settings().idle_unload_s:
+            raise FaultError(
+                f"{self.name} unloaded the model after a long rest", "load it again", kind="idle"
+            )
+
+    def check_engine(self, borrower: Peer, version: str) -> None:
+        check_engine_versions({self.name: self.ledger.engine_version, borrower.name: version})

@@ -1,0 +1,1 @@
+"""Lending devices to a runner on another computer."""

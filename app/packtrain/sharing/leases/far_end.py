@@ -1,0 +1,105 @@
+"""The gate's end of a tunnel. It trusts nothing that the near end has checked."""
+
+import functools
+import socket
+from concurrent.futures import Future
+
+from packtrain.errors import ProtocolError
+from packtrain.network.addresses import LOOPBACK
+from packtrain.network.tunnel.relay import PIECE, Relay
+from packtrain.processes.channel import SocketChannel, read_exactly
+from packtrain.protocol import rpc
+from packtrain.protocol.records import RecordReader
+from packtrain.protocol.rpc import Command
+from packtrain.sharing.leases.buffers import Buffers
+from packtrain.sharing.memory.ledger import Account, Ledger
+from packtrain.store.chunk_receiver import Weights
+from packtrain.units import KB
+
+HELLO_DEADLINE_S = 10.0
+
+
+class FarEnd:
+    """Holds the worker's one connection for a whole lease, and meters what is allocated through it.
+
+    `weights` is resolved once the borrower's offer is accepted.
+    """
+
+    def __init__(
+        self, ledger: Ledger, account: Account, devices: tuple[str, ...], weights: Future[Weights | None]
+    ) -> None:
+        self._weights = weights
+        self.weights_bytes = 0
+        self.buffers = Buffers(ledger, account, devices, self)
+
+    def greet_worker(self, port: int, secret: bytes) -> bytes:
+        """Returns the worker's HELLO, which the near end gives to the engine in our place."""
+        self.worker = SocketChannel(socket.create_connection((LOOPBACK, port), HELLO_DEADLINE_S))
+        self.worker.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.worker.socket.sendall(secret + rpc.PLAIN_HELLO)
+        hello = self._read_reply()
+        self.worker.socket.settimeout(None)
+        return hello
+
+    def relay(self, link: SocketChannel) -> None:
+        requests = RecordReader(functools.partial(read_exactly, link.reader), self._look_up)
+        with self.worker.socket.makefile("wb", 64 * KB) as onward:
+            self._relay = Relay(requests, onward, self.worker.reader, link.socket.sendall)
+            self._relay.run(
+                {
+                    Command.ALLOC_BUFFER: self._allocate,
+                    Command.FREE_BUFFER: self._free,
+                    Command.COPY_TENSOR: self._copy,
+                    Command.GET_DEVICE_MEMORY: self._tell_memory,
+                    Command.HELLO: _refuse,
+                }
+            )
+
+    def tell(self, command: Command, body: bytes) -> None:
+        self._relay.onward.write(rpc.request(command, body))
+        self._relay.onward.flush()
+
+    def ask(self, command: Command, body: bytes) -> bytes:
+        self.tell(command, body)
+        return self._read_reply()
+
+    def _look_up(self, chunk: int, start: int, size: int) -> bytes:
+        if not (self._weights.done() and (weights := self._weights.result())):
+            raise ProtocolError("no weights were offered")
+        data = weights.read(chunk)[start : start + size]
+        if len(data) != size:
+            raise ProtocolError("a reference goes past its chunk")
+        self.weights_bytes += size
+        return data
+
+    def _copy(self, size: int) -> None:
+        """Where two devices cannot copy directly, the engine would take the bytes across the network."""
+        body = self._relay.requests.read(size)
+        result, length = self.ask(Command.COPY_TENSOR, body), rpc.plain_tensor_size(body)
+        if length is None:
+            self._relay.answer(rpc.reply(result))
+        elif not any(result):
+            source, target = body[: rpc.TENSOR_BYTES], body[rpc.TENSOR_BYTES :]
+            for offset in range(0, length, PIECE):
+                piece = self.ask(
+                    Command.GET_TENSOR, rpc.READ.pack(source, offset, min(PIECE, length - offset))
+                )
+                self.tell(Command.SET_TENSOR, rpc.WRITE_START.pack(target, 0, offset) + piece)
+
+    def _allocate(self, size: int) -> None:
+        body = self._relay.requests.read(size)
+        self._relay.answer(rpc.reply(self.buffers.allocate(body, has_weights=bool(self.weights_bytes))))
+
+    def _free(self, size: int) -> None:
+        self.buffers.free(self._relay.requests.read(size))
+
+    def _tell_memory(self, size: int) -> None:
+        self._relay.answer(rpc.reply(self.buffers.memory(self._relay.requests.read(size))))
+
+    def _read_reply(self) -> bytes:
+        (size,) = rpc.REPLY.unpack(read_exactly(self.worker.reader, rpc.REPLY.size))
+        return read_exactly(self.worker.reader, size)
+
+
+def _refuse(size: int) -> None:
+    raise ProtocolError("HELLO is not allowed through a tunnel")

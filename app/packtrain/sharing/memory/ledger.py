@@ -1,0 +1,343 @@
+"""Which devices are on offer, and who holds how much of each."""
+
+import asyncio
+import contextlib
+import copy
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, NoReturn
+
+from msgspec.structs import replace
+
+from packtrain.errors import FaultError, FaultKind, PacktrainError, Problem
+from packtrain.planning.cost.budget import free_without
+from packtrain.planning.cost.memory import short_of_memory, shortfalls
+from packtrain.planning.values.computers import CPU, Device, without_lesser_gpus
+from packtrain.planning.values.names import same_name
+from packtrain.planning.values.plan import Memory
+from packtrain.protocol.engine import Inventory
+from packtrain.protocol.gate import Loan, ShareOptions
+from packtrain.system.machine import ResidentMemory, available_memory, default_threads
+
+
+@dataclass(eq=False)
+class Account:
+    """One load's bytes, by device name. With no borrower, it is the owner's."""
+
+    borrower: str | None
+    # A runner here needs the CPU, whether or not that is on offer. It also makes way for the owner.
+    runs_here: bool = False
+    model: str = ""
+    reserved: Counter[str] = field(default_factory=Counter)
+    # Of those, what its process has buffers for. Weights mapped from a file are not among them.
+    allocated: Counter[str] = field(default_factory=Counter)
+    # That process's RAM, once there is one.
+    ram: ResidentMemory | None = None
+    # Nobody is using it, so any other load may have its memory.
+    parked: bool = False
+    # Why its holder must let go. It stands, since an account passes from task to task.
+    recall_reason: FaultError | None = None
+    closed: asyncio.Event = field(default_factory=asyncio.Event)
+    _is_recalled: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def held(self) -> Counter[str]:
+        return self.reserved | self.allocated
+
+    @property
+    def counted_as_used(self) -> Counter[str]:
+        """By the system. A GPU's buffer counts at once, but RAM only as it is filled."""
+        filled = min(self.allocated[CPU], self.ram.bytes) if self.ram else 0
+        return +Counter({**self.allocated, CPU: filled})
+
+    @property
+    def unfilled_ram(self) -> int:
+        return self.held[CPU] - self.counted_as_used[CPU]
+
+    def recall(
+        self, cause: str | Problem, remedy: str = "load the model again", kind: FaultKind = "fault"
+    ) -> None:
+        self.recall_reason = self.recall_reason or FaultError(cause, remedy, kind=kind)
+        self._is_recalled.set()
+
+    async def recalled(self) -> NoReturn:
+        await self._is_recalled.wait()
+        assert self.recall_reason
+        raise copy.copy(self.recall_reason)
+
+
+class _Capacity(NamedTuple):
+    """A device's memory, in terms that stay true as loads come and go."""
+
+    # What would be free with no loads.
+    bytes: int = 0
+    # What the loads' processes take of that beyond their buffers.
+    overhead_bytes: int = 0
+    # What the owner's other programs could have if no buffers were allocated, the reserve included.
+    raw_bytes: int = 0
+
+
+def choose_devices(devices: tuple[Device, ...], options: ShareOptions) -> list[str]:
+    if not options.devices:
+        gpus = [device.name for device in without_lesser_gpus(devices) if device.is_gpu]
+        return [*gpus, CPU] if options.cpu or not gpus else gpus
+    for wanted in options.devices:
+        if not any(_is_named(device, wanted) for device in devices):
+            names = ", ".join(device.name for device in devices)
+            raise PacktrainError(f"This computer has no device '{wanted}'", f"choose from {names}")
+    return [device.name for device in devices if any(_is_named(device, each) for each in options.devices)]
+
+
+def _is_named(device: Device, wanted: str) -> bool:
+    return same_name(wanted, device.name) or same_name(wanted, device.id)
+
+
+def paused_by_owner(name: str) -> Problem:
+    return Problem(f"{name} is paused by its owner", "resume sharing there, or load without it")
+
+
+class Ledger:
+    """Its plain methods are safe to use from any thread."""
+
+    def __init__(self, inventory: Inventory, options: ShareOptions, on_change: Callable[[], object]) -> None:
+        self.options = options
+        self.offered = choose_devices(inventory.devices, options)
+        self.on_change = on_change
+        self._accounts: list[Account] = []
+        self._lock = threading.RLock()
+        self.paused = False
+        self._capacities: dict[str, _Capacity] = {}
+        self.note_memory(inventory, self.allocated())
+        self.note_devices(inventory)
+
+    @property
+    def engine_version(self) -> str:
+        return self._inventory.engine_version
+
+    def note_devices(self, inventory: Inventory) -> None:
+        """Which work, and how fast."""
+        self._inventory = inventory
+        self.on_change()
+
+    def offer_among(self, devices: tuple[Device, ...]) -> None:
+        """For when another back end has taken over. Devices that the owner named are not replaced."""
+        if not self.options.devices:
+            self.offered = choose_devices(devices, self.options)
+
+    def note_memory(self, inventory: Inventory, allocated: Counter[str]) -> None:
+        """`allocated` is from just before the devices were listed."""
+        with self._lock:
+            for device in inventory.devices:
+                held, earlier = allocated[device.name], self._capacities.get(device.name)
+                # Otherwise there is no telling whether the figure is from before that change or after it.
+                if not earlier or held == self.allocated()[device.name]:
+                    capacity = free_without(device, held, earlier.bytes if earlier else None)
+                    seen = device.free_bytes + held
+                    self._capacities[device.name] = _Capacity(
+                        capacity, max(0, capacity - seen), seen + device.reserve_bytes
+                    )
+
+    def allocated(self) -> Counter[str]:
+        """By device name."""
+        with self._lock:
+            return _total(each.allocated for each in self._accounts)
+
+    def inventory(self) -> Inventory:
+        """What a new lease could have."""
+        with self._lock:
+            devices = self._devices(each for each in self._accounts if not each.parked)
+            working = {each.name for each in self._inventory.devices}
+            offered = tuple(devices[name] for name in self.offered if name in working)
+            users = tuple(sorted({each.borrower for each in self.loans() if not each.parked}))
+            return replace(
+                self._inventory,
+                devices=offered,
+                cpu=devices[CPU],
+                paused=self.paused,
+                used_by=users,
+                name=self.options.name,
+            )
+
+    def pause(self, paused: bool) -> None:
+        self.paused = paused
+        for account in self._accounts if paused else ():
+            account.recall(paused_by_owner(self.options.name), kind="paused")
+        self.on_change()
+
+    def limit(self, memory: int | None, threads: int | None) -> None:
+        """Loads that no longer keep to the limits are recalled, the newest first."""
+        with self._lock:
+            most_before = self.options.threads or default_threads()
+            self.options = replace(self.options, memory=memory, threads=threads)
+            lent = 0
+            for account in self._accounts:
+                lent += account.held.total() if account.borrower else 0
+                uses_too_many = (threads or default_threads()) < most_before and CPU in account.held
+                if uses_too_many or (memory is not None and lent > memory):
+                    account.recall(f"The owner of {self.options.name} lowered its limits")
+        self.on_change()
+
+    def rename(self, name: str) -> None:
+        with self._lock:
+            self.options = replace(self.options, name=name)
+        self.on_change()
+
+    def rename_borrower(self, old: str, new: str) -> None:
+        with self._lock:
+            for account in self._accounts:
+                if account.borrower == old:
+                    account.borrower = new
+        self.on_change()
+
+    def loans(self) -> tuple[Loan, ...]:
+        with self._lock:
+            return tuple(
+                Loan(each.borrower, dict(each.held), each.model, each.parked)
+                for each in self._accounts
+                if each.borrower
+            )
+
+    def reclaimable(self) -> dict[str, int]:
+        with self._lock:
+            return dict(_total(each.counted_as_used for each in self._yielding_to(Account(None))))
+
+    def promised_ram(self) -> int:
+        """What the system calls available, although it is lent to loads that stay if the owner loads."""
+        with self._lock:
+            yielding = self._yielding_to(Account(None))
+            staying = (each for each in self._accounts if each.borrower and each not in yielding)
+            return sum(each.unfilled_ram for each in staying)
+
+    def really_free(self, name: str) -> int:
+        with self._lock:
+            free = self._capacity(name).raw_bytes - self.allocated()[name]
+        # On a Mac, the GPU's own figure stays high while the owner's programs are being swapped out.
+        is_in_ram = any(each.name == name and each.uses_ram for each in self._inventory.devices)
+        return min(free, available_memory()) if is_in_ram else free
+
+    def parked(self) -> list[Account]:
+        with self._lock:
+            return [each for each in self._accounts if each.parked]
+
+    @contextlib.contextmanager
+    def opened(self, account: Account) -> Iterator[Account]:
+        with self._lock:
+            self._accounts.append(account)
+        try:
+            yield account
+        finally:
+            with self._lock:
+                self._accounts.remove(account)
+            account.closed.set()
+            self.on_change()
+
+    async def reserve(self, account: Account, bytes_by_device: Mapping[str, int]) -> None:
+        """Replaces what it had reserved. Others make way if that is enough. The owner is never refused."""
+        while True:
+            with self._lock:
+                if not (leaving := self._in_the_way(account, bytes_by_device)):
+                    account.reserved = Counter(bytes_by_device)
+                    break
+            who = "Another load" if account.borrower else "The owner"
+            leaving.recall(f"{who} on {self.options.name} needed the memory")
+            await leaving.closed.wait()
+        self.on_change()
+
+    def allocate(self, account: Account, device: str, size: int) -> None:
+        """A lease may grow past what it reserved while there is room."""
+        with self._lock:
+            wanted = account.held | Counter({device: account.allocated[device] + size})
+            others = [each for each in self._accounts if each is not account]
+            if wanted != account.held and (problem := self._shortage(account, wanted, others)):
+                raise PacktrainError(problem)
+            account.allocated[device] += size
+        self.on_change()
+
+    def release(self, account: Account, device: str, size: int) -> None:
+        with self._lock:
+            account.allocated[device] -= size
+        self.on_change()
+
+    def park(self, account: Account, parked: bool) -> None:
+        if account.parked != parked:
+            account.parked = parked
+            self.on_change()
+
+    def _in_the_way(self, account: Account, wanted: Mapping[str, int]) -> Account | None:
+        """The next that must go. Raises if a borrower would be short even with all of them gone."""
+        yielding = self._yielding_to(account)
+        staying = [each for each in self._accounts if each is not account and each not in yielding]
+        if account.borrower and (problem := self._shortage(account, wanted, staying)):
+            raise PacktrainError(problem)
+        leaving = None
+        for each in reversed(yielding):
+            if self._shortage(account, wanted, [*staying, each]):
+                leaving = each
+            else:
+                staying.append(each)
+        return leaving
+
+    def _yielding_to(self, account: Account) -> list[Account]:
+        """The parked first, the oldest first."""
+        others = [each for each in self._accounts if each is not account and each.borrower]
+        yielding = [each for each in others if each.parked or (each.runs_here and not account.borrower)]
+        return sorted(yielding, key=lambda each: not each.parked)
+
+    def _shortage(self, account: Account, wanted: Mapping[str, int], others: list[Account]) -> Problem | None:
+        if self.paused and account.borrower:
+            return paused_by_owner(self.options.name)
+        devices = self._devices(others, limited=bool(account.borrower))
+        allowed = devices if not account.borrower else [*self.offered, *[CPU] * account.runs_here]
+        for name in wanted:
+            if name not in allowed or name not in devices:
+                return Problem(
+                    f"{self.options.name}/{name} is not shared", f"choose from {', '.join(self.offered)}"
+                )
+        used = [replace(devices[name], node=self.options.name) for name in wanted]
+        for device_id, short in shortfalls(
+            used, {each.id: Memory(wanted[each.name]) for each in used}
+        ).items():
+            users = sorted({each.borrower or "its owner" for each in others if each.held})
+            in_use = f" is in use by {', '.join(users)} and" if users else ""
+            return short_of_memory(f"{device_id}{in_use}", short)
+        return None
+
+    def _devices(self, holders: Iterable[Account], limited: bool = True) -> dict[str, Device]:
+        holders = list(holders)
+        held = _total(each.held for each in holders)
+        limit = self.options.memory if limited else None
+        lent = sum(each.held.total() for each in holders if each.borrower)
+        allowance = None if limit is None else max(0, limit - lent)
+        devices = {}
+        for device in (*self._inventory.devices, self._inventory.cpu):
+            name = device.name
+            capacity = self._capacity(name)
+            left = capacity.bytes - held[name] - (capacity.overhead_bytes if held[name] else 0)
+            if device.uses_ram and device.is_gpu:
+                left -= sum(each.unfilled_ram for each in holders)
+            unused = max(0, min(left, device.total_bytes if limit is None else limit))
+            free = unused if allowance is None else min(unused, allowance)
+            devices[name] = replace(
+                device,
+                free_bytes=free,
+                allowance_bytes=allowance,
+                limit_bytes=limit,
+                withheld_bytes=unused - free,
+                sees_other_processes=True,
+            )
+        return devices
+
+    def _capacity(self, name: str) -> _Capacity:
+        """RAM is read at every look, but a GPU takes a probe."""
+        if name != CPU:
+            return self._capacities.get(name, _Capacity())
+        # In this order, RAM that is filled between the two readings is not offered.
+        filled = sum(each.counted_as_used[CPU] for each in self._accounts)
+        available = available_memory()
+        return _Capacity(available + filled, raw_bytes=available + self.allocated()[CPU])
+
+
+def _total(counters: Iterable[Counter[str]]) -> Counter[str]:
+    return sum(counters, Counter[str]())

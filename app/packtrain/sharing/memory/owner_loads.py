@@ -1,0 +1,61 @@
+"""Keeps the memory of the owner's own models from borrowers, whether loaded before sharing or after."""
+
+import asyncio
+import contextlib
+from collections import Counter
+
+from packtrain.protocol.gate import Reserve
+from packtrain.sharing.memory.ledger import Account, Ledger
+from packtrain.storage.home import Home
+from packtrain.storage.reservations import read_reservations
+from packtrain.system.machine import ResidentMemory
+
+# A program tells the gate of every change, except that it was killed.
+LOOK_EVERY_S = 1.0
+
+
+def allocated_by_owner(home: Home) -> Counter[str]:
+    """By device name."""
+    return sum((Counter(each.allocated) for each in read_reservations(home).values() if each), Counter[str]())
+
+
+class OwnerLoads:
+    """An account in the ledger for each reservation in the home folder."""
+
+    def __init__(self, home: Home, ledger: Ledger) -> None:
+        self._home = home
+        self._ledger = ledger
+        self._accounts: dict[str, tuple[Reserve, contextlib.ExitStack, Account]] = {}
+        self._turn = asyncio.Lock()
+
+    async def look(self) -> None:
+        """Returns once borrowers have made way."""
+        async with self._turn:
+            found = read_reservations(self._home)
+            for key in self._accounts.keys() - found.keys():
+                self._accounts.pop(key)[1].close()
+            for key, needs in found.items():
+                if needs:
+                    await self._hold(key, needs)
+
+    async def keep_looking(self) -> None:
+        while True:
+            await asyncio.sleep(LOOK_EVERY_S)
+            await self.look()
+
+    def close(self) -> None:
+        while self._accounts:
+            self._accounts.popitem()[1][1].close()
+
+    async def _hold(self, key: str, needs: Reserve) -> None:
+        if key in self._accounts:
+            before, closing, account = self._accounts[key]
+            if needs == before:
+                return
+        else:
+            closing = contextlib.ExitStack()
+            account = closing.enter_context(self._ledger.opened(Account(None)))
+        self._accounts[key] = (needs, closing, account)
+        account.allocated = Counter(needs.allocated)
+        account.ram = ResidentMemory(needs.pid) if needs.pid else None
+        await self._ledger.reserve(account, needs.bytes_by_device)

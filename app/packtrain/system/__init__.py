@@ -1,0 +1,1 @@
+"""The operating system, threads and asyncio, with nothing of models or computers."""
