@@ -13,7 +13,7 @@ READER_GONE = 141
 # Something went away. In a "stall", another computer fell silent, as it does whenever Wi-Fi stalls.
 # A lender may also take its memory back, since it was "paused" or since the model was "idle".
 FaultKind = Literal["fault", "stall", "paused", "idle"]
-Kind = Literal["refusal", "underestimate", FaultKind]
+ProblemKind = Literal["refusal", "underestimate", FaultKind]
 
 
 class Command(Struct, frozen=True):
@@ -32,7 +32,7 @@ class Problem(Struct, frozen=True):
 
     cause: str
     remedy: str | Command = ""
-    kind: Kind = "refusal"
+    kind: ProblemKind = "refusal"
     detail: str = ""
 
     def __str__(self) -> str:
@@ -53,7 +53,7 @@ class Problem(Struct, frozen=True):
 class PacktrainError(Exception):
     """A `problem`, raised. `lost` holds the ids of the devices that went away, if that was the cause."""
 
-    kind: Kind = "refusal"
+    kind: ProblemKind = "refusal"
 
     def __init__(
         self, cause: str | Problem, remedy: str | Command = "", lost: tuple[str, ...] = (), detail: str = ""

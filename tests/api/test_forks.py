@@ -61,7 +61,7 @@ def test_a_forked_child_can_neither_use_nor_harm_nor_keep_what_its_parent_holds(
             held = [each for role in ("runner", "worker") for each in children_in_role(role, parent.pid)]
             held += desk.sharing.children("worker")
             assert len(held) == 4
-            # The lender would otherwise learn of it only from the silence, and a plain server never.
+            # The lender would otherwise learn of it only from the silence, and a stock server never.
             ports = {each.raddr.port for each in child.net_connections("tcp") if each.raddr}
             assert not ports & {desk.port, server_port}
         finally:

@@ -11,7 +11,7 @@ from packtrain.errors import PacktrainError
 from packtrain.network.stock.link import StockLink
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from packtrain.units import MB
 from tests.support.examples import example
 from tests.support.random_models import write_random_model
@@ -50,12 +50,12 @@ def forward(laptop, desk):
 
 
 def allocate(link, size):
-    reply = link.exchange(rpc.request(Command.ALLOC_BUFFER, rpc.ALLOC_REQUEST.pack(0, size)))
+    reply = link.exchange(rpc.request(RpcCommand.ALLOC_BUFFER, rpc.ALLOC_REQUEST.pack(0, size)))
     return rpc.ALLOC_REPLY.unpack(reply)[0]
 
 
 def free_bytes(link):
-    return rpc.MEMORY_REPLY.unpack(link.exchange(rpc.request(Command.GET_DEVICE_MEMORY, bytes(4))))[0]
+    return rpc.MEMORY_REPLY.unpack(link.exchange(rpc.request(RpcCommand.GET_DEVICE_MEMORY, bytes(4))))[0]
 
 
 def connected(forward):
@@ -113,5 +113,5 @@ def test_mistakes_are_named(forward, desk, laptop):
     assert not desk.sharing.children("worker")
 
     with socket.create_connection(forward.address) as older:
-        older.sendall(rpc.request(Command.HELLO, b""))
+        older.sendall(rpc.request(RpcCommand.HELLO, b""))
         assert "RPC 10.0.2" in forward.next("problem")["message"]

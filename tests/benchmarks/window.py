@@ -104,10 +104,10 @@ def seconds_until(user, action, condition):
             user.window.repaint()
             ended.append(time.perf_counter())
 
-    user.window.controls.store.changed.connect(note)
+    user.window.controls.keeper.changed.connect(note)
     action()
     until(lambda: ended)
-    user.window.controls.store.changed.disconnect(note)
+    user.window.controls.keeper.changed.disconnect(note)
     return ended[0] - started
 
 

@@ -61,7 +61,7 @@ def test_the_model_reads_attachments_and_not_its_earlier_reasoning():
         "Why?",
         "Hm</think>Because",
         attachments=(Attachment("a.md", "```\nx\n```"),),
-        reading=PromptDetails(9, 99, opening="<think>"),
+        prompt_details=PromptDetails(9, 99, opening="<think>"),
     )
     messages = Conversation(exchanges=(first, Exchange("And?"))).messages()
     assert [each.content for each in messages] == [

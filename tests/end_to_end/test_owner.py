@@ -128,9 +128,9 @@ async def test_a_frozen_gate_is_not_taken_for_none(computer, monkeypatch):
         try:
             with monkeypatch.context() as patch:
                 patch.setattr(gate_client, "ORDER_DEADLINE_S", 0.2)
-                for steer in (node.sharing.attach, lambda: node.sharing.start(node.share_options())):
+                for order in (node.sharing.attach, lambda: node.sharing.start(node.share_options())):
                     with pytest.raises(gate_client.SilentGateError):
-                        await steer()
+                        await order()
         finally:
             gate.resume()
         assert not await node.sharing.start(node.share_options()) and node.sharing.state.port == desk.port
@@ -150,7 +150,7 @@ def test_engine_ports_are_on_loopback_and_serve_no_other_program(desk, laptop, m
         assert address.ip == "127.0.0.1"
         answer = b""
         with socket.create_connection(address, 0.5) as other, contextlib.suppress(OSError):
-            other.sendall(rpc.PLAIN_HELLO)
+            other.sendall(rpc.STOCK_HELLO)
             answer = other.recv(100)
         assert answer == b""
     chat.type("Count.")

@@ -83,11 +83,11 @@ def test_overflow_is_offered_and_gives_the_same_answer(computer, model):
 def test_every_command_takes_rules(computer, model):
     laptop = computer("laptop")
     computer("desk").lend_to(laptop)
-    wishes = ("--split", "local=1", "--rule", r"blk\.[01]\..*exps=desk", "--threads", 1)
+    chosen = ("--split", "local=1", "--rule", r"blk\.[01]\..*exps=desk", "--threads", 1)
 
-    plan = laptop.run("plan", model, *wishes)
-    chat = laptop.chat(model, *wishes)
-    bench = laptop.run("bench", model, *wishes, "--tokens", 8, "--prompt-tokens", 32, "--repeats", 1)
+    plan = laptop.run("plan", model, *chosen)
+    chat = laptop.chat(model, *chosen)
+    bench = laptop.run("bench", model, *chosen, "--tokens", 8, "--prompt-tokens", 32, "--repeats", 1)
 
     [rule] = plan.one("plan")["rules"]
     assert (rule["device"], rule["tensors"]) == ("desk/CPU", 6)
@@ -97,8 +97,8 @@ def test_every_command_takes_rules(computer, model):
     assert bench.one("bench")["round_trips_per_token"] == plan.one("plan")["round_trips_per_token"]
 
     for split, rule in (("desk=1", "ffn_=local"), ("local=1", "attn=desk")):
-        wishes = ("--split", split, "--rule", rule, "--threads", 1)
-        bench = laptop.run("bench", model, *wishes, "--tokens", 8, "--prompt-tokens", 32, "--repeats", 1)
+        chosen = ("--split", split, "--rule", rule, "--threads", 1)
+        bench = laptop.run("bench", model, *chosen, "--tokens", 8, "--prompt-tokens", 32, "--repeats", 1)
         assert bench.one("bench")["round_trips_per_token"] == bench.one("plan")["round_trips_per_token"]
 
 

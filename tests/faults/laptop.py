@@ -29,7 +29,7 @@ def show(event):
         case events.LoadProgress(progress):
             tell("loading", step=progress.step, fraction=progress.fraction)
         case events.ModelChanged(Ready(model)):
-            tell("loaded", devices=[each.id for each in model.plan.layout.holders])
+            tell("loaded", devices=[each.id for each in model.plan.layout.devices_with_layers])
         case events.PromptProgress():
             tell("prompt")
         case events.Text(text):

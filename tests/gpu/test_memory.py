@@ -78,7 +78,7 @@ async def test_an_idle_model_leaves_a_gpu_when_a_game_starts(own_card, home, mon
     gpu = own_card(total_bytes=8 * GB, other_programs_bytes=5 * GB)
     for module, name in ((pressure, "GPU_CHECK_S"), (pressure, "RAM_CHECK_S"), (context, "FRESH_S")):
         monkeypatch.setattr(module, name, 0.01)
-    gate = context.Estate(home, await list_devices(), ShareOptions("desk"))
+    gate = context.GateContext(home, await list_devices(), ShareOptions("desk"))
     with gate.ledger.opened(Account("laptop", parked=True)) as idle:
         await gate.ledger.reserve(idle, {"CUDA0": GB})
         watching, first_look = asyncio.create_task(pressure.relieve_pressure(gate)), gate.listed_at

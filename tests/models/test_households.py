@@ -109,8 +109,8 @@ def test_every_catalogue_model_has_its_expectations():
 @pytest.mark.parametrize("name", CHOICES)
 def test_the_cards_are_filled_before_anything_slower(name):
     for plan in filter(None, (each.prospect.plan for each in shortlist_of(name).candidates)):
-        if any(not each.is_discrete for each in plan.layout.holders):
-            cards = [each for each in plan.layout.holders if each.is_discrete]
+        if any(not each.is_discrete for each in plan.layout.devices_with_layers):
+            cards = [each for each in plan.layout.devices_with_layers if each.is_discrete]
             assert all(each.free_bytes - plan.memory[each.id].total < GB for each in cards)
 
 

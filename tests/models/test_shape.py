@@ -1,7 +1,7 @@
 import pytest
 
 from packtrain.models.catalogue import catalogue
-from packtrain.models.shape import Shape
+from packtrain.models.shape import ModelShape
 from packtrain.units import GB, KB, MB
 
 # From the engine's dry runs of files with these shapes: the KV cache for a token, less any sliding windows,
@@ -37,4 +37,4 @@ def test_a_profile_has_the_files_size_and_the_engines_buffers(model):
 
 @pytest.mark.parametrize("size", [100 * MB, 5 * GB, 400 * GB])
 def test_a_typical_shape_has_about_four_bits_a_weight(size):
-    assert Shape.typical(size).profile(size).bits_per_weight in (4, 6)
+    assert ModelShape.typical(size).profile(size).bits_per_weight in (4, 6)

@@ -4,7 +4,7 @@ import pytest
 
 from packtrain.errors import PacktrainError
 from packtrain.network.identity import Identity
-from packtrain.network.pairing import Exchange, parse_code
+from packtrain.network.pairing import KeyExchange, parse_code
 
 
 @pytest.mark.parametrize("text", ["012345", " 012 345\n", "012-345", "\u0660\u0661\u0662\u0663\u0664\u0665"])
@@ -19,7 +19,7 @@ def test_what_is_not_six_digits_is_refused(text):
 
 
 def confirm(borrower_view, sharer_view):
-    borrower, sharer = Exchange(b"borrower", *borrower_view), Exchange(b"sharer", *sharer_view)
+    borrower, sharer = KeyExchange(b"borrower", *borrower_view), KeyExchange(b"sharer", *sharer_view)
     borrower.finish(sharer.message)
     sharer.finish(borrower.message)
     sharer.check(b"borrower", borrower.proof(b"borrower"))

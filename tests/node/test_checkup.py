@@ -19,7 +19,7 @@ from packtrain.node.checkup.comparing import compare_gpu_memory, compare_logits,
 from packtrain.node.checkup.privacy import Censor
 from packtrain.node.checkup.sizing import DENSE, WITH_EXPERTS, choose_shape
 from packtrain.planning.values.computers import Device, DeviceProfile
-from packtrain.protocol.checkup import Checkup, Outcome
+from packtrain.protocol.checkup import Checkup, StepResult
 from packtrain.protocol.engine import Measured
 from packtrain.system.tasks import first_of
 from packtrain.units import GB, MB
@@ -50,7 +50,7 @@ def check_until(node, tmp_path, monkeypatch):
             monkeypatch.setenv(name, "")
 
         def take(news):
-            if not isinstance(news, Outcome):
+            if not isinstance(news, StepResult):
                 card.set(**changes_before.get(news.step, {}))
                 return
             outcomes[news.subject] = news

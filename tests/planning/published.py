@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from packtrain.models.catalogue import catalogue
-from packtrain.models.shape import Attention, Experts, Shape
+from packtrain.models.shape import Attention, Experts, ModelShape
 from packtrain.planning.cost.speed import TOKEN_S, Pace, break_down
 from packtrain.planning.values.computers import DeviceProfile, Site
 from packtrain.planning.values.names import LOCAL
@@ -40,22 +40,24 @@ HABITS = {
 
 def _gpt_oss(layers, experts):
     whole, window = Attention(64, 8, 64), Attention(64, 8, 64, window=128)
-    return Shape(layers, 2880, 0, 201088, 131072, whole, 2, window, Experts(experts, 4, 2880))
+    return ModelShape(layers, 2880, 0, 201088, 131072, whole, 2, window, Experts(experts, 4, 2880))
 
 
 # Beside the catalogue's. A test checks them against published counts of parameters.
 SHAPES = {
     "gpt-oss 20B": _gpt_oss(24, 32),
     "gpt-oss 120B": _gpt_oss(36, 128),
-    "Gemma 3 4B": Shape(
+    "Gemma 3 4B": ModelShape(
         34, 2560, 10240, 262144, 131072, Attention(8, 4, 256), 6, Attention(8, 4, 256, 1024), is_tied=True
     ),
-    "Llama 2 7B": Shape(32, 4096, 11008, 32000, 65536, Attention(32, 32, 128)),
-    "Llama 3 8B": Shape(32, 4096, 14336, 128256, 8192, Attention(32, 8, 128)),
-    "Llama 3 70B": Shape(80, 8192, 28672, 128256, 8192, Attention(64, 8, 128)),
-    "Qwen2.5 7B": Shape(28, 3584, 18944, 152064, 131072, Attention(28, 4, 128)),
-    "Qwen3 14B": Shape(40, 5120, 17408, 151936, 32768, Attention(40, 8, 128)),
-    "Qwen3 30B-A3B": Shape(48, 2048, 0, 151936, 262144, Attention(32, 4, 128), experts=Experts(128, 8, 768)),
+    "Llama 2 7B": ModelShape(32, 4096, 11008, 32000, 65536, Attention(32, 32, 128)),
+    "Llama 3 8B": ModelShape(32, 4096, 14336, 128256, 8192, Attention(32, 8, 128)),
+    "Llama 3 70B": ModelShape(80, 8192, 28672, 128256, 8192, Attention(64, 8, 128)),
+    "Qwen2.5 7B": ModelShape(28, 3584, 18944, 152064, 131072, Attention(28, 4, 128)),
+    "Qwen3 14B": ModelShape(40, 5120, 17408, 151936, 32768, Attention(40, 8, 128)),
+    "Qwen3 30B-A3B": ModelShape(
+        48, 2048, 0, 151936, 262144, Attention(32, 4, 128), experts=Experts(128, 8, 768)
+    ),
 }
 
 

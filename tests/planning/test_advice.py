@@ -12,8 +12,8 @@ from tests.planning.pools import WIFI, cpu, gpu, model_of, pool
 MODEL = model_of([100 * MB] * 30, state=1024)
 
 
-def idle_reasons(sites, **wishes):
-    placement = Placement(**wishes)
+def idle_reasons(sites, **chosen):
+    placement = Placement(**chosen)
     return advice.reasons_for_idle_devices(MODEL, sites, placement, make_plan(MODEL, sites, placement))
 
 

@@ -14,7 +14,7 @@ RULES = (Rule("up_exps", "local/CPU"),)
 
 
 @pytest.mark.parametrize(
-    ("wishes", "expected"),
+    ("chosen", "expected"),
     [
         ({}, True),
         ({"split": (("DESK", 5), ("local", 5)), "run_on": "Local", "context_length": 2048}, True),
@@ -30,9 +30,9 @@ RULES = (Rule("up_exps", "local/CPU"),)
         ({"rules": RULES}, False),
     ],
 )
-def test_a_plan_satisfies_wishes_that_it_does_not_contradict(wishes, expected):
+def test_a_plan_satisfies_a_placement_that_it_does_not_contradict(chosen, expected):
     plan = make_plan(MODEL, SITES, Placement(HALVES, context_length=2048))
-    assert satisfies(MODEL, plan, Placement(**wishes)) == expected
+    assert satisfies(MODEL, plan, Placement(**chosen)) == expected
 
 
 def test_a_plan_with_rules_is_not_the_split_without_them():
@@ -48,11 +48,11 @@ def test_spilled_experts_count_as_using_a_device():
 
 
 def test_wishes_adapt_to_the_devices_that_are_here():
-    wishes = Placement((*HALVES, ("attic/CPU", 2)), (*RULES, Rule("exps", "attic/CPU")), "attic", batch=64)
-    assert within(wishes, devices_of(SITES)) == Placement(HALVES, RULES, batch=64)
+    chosen = Placement((*HALVES, ("attic/CPU", 2)), (*RULES, Rule("exps", "attic/CPU")), "attic", batch=64)
+    assert within(chosen, devices_of(SITES)) == Placement(HALVES, RULES, batch=64)
     assert within(Placement((("local/CPU", 0), ("attic/CPU", 1))), devices_of(SITES)) == Placement()
 
 
 def test_short_names_are_spelled_out():
-    wishes = Placement((("Local", 1), ("desk", 1)), (Rule("up_exps", "local"),))
-    assert spelled_out(wishes, devices_of(SITES)) == Placement(HALVES, RULES)
+    chosen = Placement((("Local", 1), ("desk", 1)), (Rule("up_exps", "local"),))
+    assert spelled_out(chosen, devices_of(SITES)) == Placement(HALVES, RULES)

@@ -16,8 +16,8 @@ EXPERTS = model_of([400 * MB] * 30, experts=True, state=1024)
 HOME = {"local": [cpu(8)], "desk": [gpu(2), cpu(16)]}
 
 
-def plan_for(nodes, model=MODEL, **wishes):
-    return make_plan(model, pool(model, **nodes), Placement(**wishes))
+def plan_for(nodes, model=MODEL, **chosen):
+    return make_plan(model, pool(model, **nodes), Placement(**chosen))
 
 
 def test_a_remote_gpu_is_filled_before_local_ram_but_local_layers_run_first():
@@ -175,7 +175,7 @@ def test_a_bad_split_is_explained(split, message):
 
 
 @pytest.mark.parametrize(
-    ("wishes", "message"),
+    ("chosen", "message"),
     [
         ({"context_length": 65536}, "choose between 64 and 32,768"),
         ({"batch": 8}, "choose between 32 and 4,096"),
@@ -184,9 +184,9 @@ def test_a_bad_split_is_explained(split, message):
         ({"excluded": ("local/CPU", "desk/CPU", "desk/CUDA0")}, "No device is left"),
     ],
 )
-def test_other_bad_wishes_are_explained(wishes, message):
+def test_other_bad_placements_are_explained(chosen, message):
     with pytest.raises(PacktrainError, match=message):
-        plan_for(HOME, **wishes)
+        plan_for(HOME, **chosen)
 
 
 def test_a_split_that_does_not_fit_says_which_device_is_short_and_by_how_much():
@@ -230,8 +230,8 @@ def test_no_other_computer_is_suggested_when_the_runners_own_is_short():
 def test_the_engines_limit_on_devices_holds_with_rules_too():
     nodes = {"local": [cpu(8, 1)]} | {f"pc{n}": [gpu(0.33, 500 + n)] for n in range(18)}
     rules = tuple(Rule(rf"blk\.{n}\.attn_norm", f"pc{n}/CUDA0") for n in range(2))
-    for wishes in ({}, {"rules": rules}):
-        plan = plan_for(nodes, run_on="local", context_length=1024, **wishes)
+    for chosen in ({}, {"rules": rules}):
+        plan = plan_for(nodes, run_on="local", context_length=1024, **chosen)
         assert (plan.layout.device_count, plan.refusal) == (MAX_DEVICES, "")
     with pytest.raises(PacktrainError, match="13 devices at once, not 14"):
         plan_for(nodes, split=tuple((f"pc{n}", 1) for n in range(2, 14)), rules=rules)

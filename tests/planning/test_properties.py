@@ -124,17 +124,17 @@ def check_is_sound(model, sites, placement, plan):
     layout = plan.layout
     assert plan.memory == memory_by_device(model, layout, plan.options)
     assert fits(layout, plan.memory, placement)
-    assert len({each.id for each in layout.devices} - {layout.host.id}) <= MAX_DEVICES
+    assert len({each.id for each in layout.devices} - {layout.runner_cpu.id}) <= MAX_DEVICES
     assert all(each.layers > 0 for each in layout.stages)
     steps = route(model, layout)
     assert [each.state_of for each in steps if each.state_of is not None] == list(range(model.layers))
     assert {tensor for each in steps for tensor in each.tensors} == set(model.tensors)
     assert set(layout.lenders) <= next(each for each in sites if each.name == layout.runs_on).links.keys()
-    assert {each.id for each in layout.holders} <= {each.id for each in devices_of(sites)}
+    assert {each.id for each in layout.devices_with_layers} <= {each.id for each in devices_of(sites)}
     assert satisfies(model, plan, placement)
 
 
-def with_random_wishes(dice, model, sites, placement):
+def with_random_placement(dice, model, sites, placement):
     ids = [each.id for each in devices_of(sites)]
     layers = dice.sample(range(model.layers), dice.choice((0, 0, 1, 2)))
     rules = [
@@ -153,7 +153,7 @@ def test_a_plan_without_a_refusal_fits_and_places_each_layer_once(cases, shape):
     plans = []
     for seed in range(cases):
         dice, model, sites, placement = random_case(seed, **shape)
-        placement = with_random_wishes(dice, model, sites, placement)
+        placement = with_random_placement(dice, model, sites, placement)
         if not (plan := make_plan(model, sites, placement)).refusal:
             check_is_sound(model, sites, placement, plan)
             plans.append(plan)
@@ -224,7 +224,7 @@ def test_every_remedy_in_a_refusal_works():
     offered = set()
     for seed in range(100, 200):
         dice, model, sites, placement = random_case(seed, plenty=(0.5, 2))
-        placement = with_random_wishes(dice, model, sites, placement)
+        placement = with_random_placement(dice, model, sites, placement)
         refusal, automatic = (
             make_plan(model, sites, placement).refusal,
             replace(placement, split=(), rules=()),
@@ -258,12 +258,12 @@ def test_the_fallback_keeps_to_the_devices_of_the_split():
         left = tuple(each for each in sites if each is not lost)
         allowed = {each.id for each in dice.sample(devices_of(sites), 3)}
         split = tuple((each.id, each.id in allowed) for each in devices_of(sites))
-        wishes = fallback(replace(placement, split=split), devices_of(left))
+        chosen = fallback(replace(placement, split=split), devices_of(left))
         if allowed.isdisjoint(each.id for each in devices_of(left)):
             with pytest.raises(PacktrainError, match="No device is left"):
-                make_plan(model, left, wishes)
-        elif not (plan := make_plan(model, left, wishes)).refusal:
-            assert {each.id for each in plan.layout.holders} <= allowed, seed
+                make_plan(model, left, chosen)
+        elif not (plan := make_plan(model, left, chosen)).refusal:
+            assert {each.id for each in plan.layout.devices_with_layers} <= allowed, seed
             assert plan.layout.output.id in {*allowed, "local/CPU"}, seed
             assert plan.layout.runs_on in {LOCAL, *(each.partition("/")[0] for each in allowed)}, seed
             recovered += 1

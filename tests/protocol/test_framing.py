@@ -17,7 +17,7 @@ def channel_reading(data):
     return BlockingChannel(io.BytesIO(data), None)
 
 
-@given(st.lists(st.builds(Token, st.integers(0, 2**31), st.text()) | st.just(Stop())))
+@given(st.lists(st.builds(Token, st.integers(0, 2**31), st.text()) | st.just(Stop("a"))))
 def test_messages_cross_any_byte_stream(messages):
     channel = channel_reading(b"".join(map(encode, messages)))
     assert [channel.receive(Token | Stop) for _ in messages] == messages
@@ -38,7 +38,7 @@ def test_an_oversized_or_unexpected_message_is_refused():
     with pytest.raises(ProtocolError, match="over the limit"):
         channel_reading(LENGTH.pack(MAX_FRAME + 1)).receive(Token)
     with pytest.raises(ProtocolError, match="unreadable"):
-        channel_reading(encode(Stop())).receive(Token)
+        channel_reading(encode(Stop("a"))).receive(Token)
 
 
 def test_a_failure_is_raised_in_place_of_any_message():

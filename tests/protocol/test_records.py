@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from packtrain.errors import ProtocolError
 from packtrain.processes.channel import read_exactly
-from packtrain.protocol.records import HEADER, MAX_RECORD, Kind, RecordReader, RecordWriter
+from packtrain.protocol.records import HEADER, MAX_RECORD, RecordKind, RecordReader, RecordWriter
 
 
 def reader_of(data):
@@ -36,4 +36,4 @@ def test_records_are_lossless(writes, read_size):
 def test_a_record_that_would_expand_past_the_limit_is_refused():
     bomb = zstandard.compress(bytes(MAX_RECORD + 1))
     with pytest.raises(ProtocolError, match="over the limit"):
-        reader_of(HEADER.pack(Kind.COMPRESSED, len(bomb)) + bomb).read(1)
+        reader_of(HEADER.pack(RecordKind.COMPRESSED, len(bomb)) + bomb).read(1)

@@ -36,7 +36,7 @@ from packtrain.protocol.gate import (
     OpenTunnel,
     Service,
     Sharing,
-    Steer,
+    WatchSharing,
 )
 from packtrain.protocol.records import RecordWriter
 from packtrain.system.tasks import cancel
@@ -137,7 +137,7 @@ async def test_both_sides_are_told_which_version_to_update(
 
 
 async def test_a_borrower_is_not_the_owner(desk, identity, paired):
-    async with asking(identity, desk, Steer()) as channel:
+    async with asking(identity, desk, WatchSharing()) as channel:
         assert channel.writer.get_extra_info("ssl_object").version() == "TLSv1.3"
         with pytest.raises(ConnectionError):
             await channel.receive(Sharing)
@@ -154,7 +154,7 @@ async def test_another_engine_version_gets_no_lease(desk, identity, paired):
     ("request_bytes", "reason"),
     [
         (rpc.REQUEST.pack(20, 80) + bytes(80), "RPC command 20 is not allowed"),
-        (rpc.PLAIN_HELLO, "HELLO is not allowed"),
+        (rpc.STOCK_HELLO, "HELLO is not allowed"),
         (rpc.REQUEST.pack(0, 12) + rpc.ALLOC_REQUEST.pack(0, 2 * GB), "desk/CPU is 1.0 GB short"),
     ],
     ids=["COMM_INIT", "HELLO", "over the limit"],
@@ -213,7 +213,7 @@ def test_a_runners_port_serves_only_those_who_know_its_secret():
 
     def greet(first):
         with socket.create_connection(port.address, 5) as connection:
-            connection.sendall(first + rpc.PLAIN_HELLO)
+            connection.sendall(first + rpc.STOCK_HELLO)
             with contextlib.suppress(ConnectionError):
                 return connection.recv(100)
         return b""

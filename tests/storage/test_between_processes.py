@@ -17,7 +17,7 @@ import sys, time
 from pathlib import Path
 
 from packtrain.models import library
-from packtrain.node.computers.stock_servers import Servers
+from packtrain.node.computers.stock_servers import StockServers
 from packtrain.protocol.gate import Contact
 from packtrain.storage.database import Database
 from packtrain.storage.home import Home
@@ -34,7 +34,7 @@ class Unhurried(Database):
 
 home = Home.open()
 database = Unhurried(home.database)
-models, servers = library.Library(home, database), Servers(database, None)
+models, servers = library.Library(home, database), StockServers(database, None)
 library.MOST_RECENT_FILES = 1000
 print(flush=True)
 sys.stdin.read()

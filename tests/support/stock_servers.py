@@ -1,4 +1,4 @@
-"""Plain rpc-servers for tests: the engine's own, unguarded and in a process, and a scripted one."""
+"""Stock rpc-servers for tests: the engine's own, unguarded and in a process, and a scripted one."""
 
 import contextlib
 import socket
@@ -13,7 +13,7 @@ from packtrain.network.stock.link import ANSWER_DEADLINE_S, PROTOCOL, StockLink
 from packtrain.node.computers.stock_server import speed_key
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from packtrain.storage.database import Database
 from packtrain.storage.remembered import Remembered
 from packtrain.units import GB
@@ -69,13 +69,13 @@ def replies_of(version=PROTOCOL, memory=((6 * GB, 8 * GB),)):
     """For a ScriptedServer. Before version 4, a server hung up on a greeting with a body."""
 
     def reply(command, body):
-        if command == Command.HELLO:
+        if command == RpcCommand.HELLO:
             if version[0] >= 4:
                 return rpc.reply(bytes(version) + b"\1" * 25)
             return None if body else rpc.reply(bytes(version))
-        if command == Command.DEVICE_COUNT:
+        if command == RpcCommand.DEVICE_COUNT:
             return rpc.reply(struct.pack("<I", len(memory)))
-        if command == Command.GET_DEVICE_MEMORY:
+        if command == RpcCommand.GET_DEVICE_MEMORY:
             return rpc.reply(struct.pack("<QQ", *memory[struct.unpack("<I", body)[0]]))
         return None
 

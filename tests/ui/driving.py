@@ -77,8 +77,8 @@ def said(widget):
 
 def show_sample(window, state):
     """The computers come before the loader, which would answer a change in them with a real survey."""
-    window.controls.store.become(replace(state, load_draft=None))
-    window.controls.store.become(state)
+    window.controls.keeper.set_state(replace(state, load_draft=None))
+    window.controls.keeper.set_state(state)
 
 
 @contextlib.contextmanager
@@ -111,7 +111,7 @@ class User:
 
     @property
     def state(self):
-        return self.window.controls.store.state
+        return self.window.controls.keeper.state
 
     @property
     def exchanges(self):

@@ -10,7 +10,7 @@ from packtrain.chat.attachments import Attachment
 from packtrain.chat.conversation import Conversation, Editing, Exchange
 from packtrain.chat.details import PromptDetails, ReplyDetails
 from packtrain.errors import Problem
-from packtrain.models.library import Model
+from packtrain.models.library import FoundModel
 from packtrain.network import privacy
 from packtrain.network.stock.link import UNENCRYPTED, busy_server
 from packtrain.node.doctor import Finding
@@ -22,7 +22,7 @@ from packtrain.node.loading.snapshot import PoolSnapshot
 from packtrain.planning.values.computers import Device, DeviceProfile, LinkProfile, Site
 from packtrain.planning.values.model import LayerState, ModelProfile, Tensor, WorkBuffer
 from packtrain.planning.values.plan import Placement, Rule
-from packtrain.protocol.checkup import Outcome
+from packtrain.protocol.checkup import StepResult
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Address, Loan, Pairing, Sharing
@@ -30,7 +30,7 @@ from packtrain.sharing.access.identity_copies import copied_home
 from packtrain.storage.settings import Settings
 from packtrain.store.store import StoreContents, StoredModel
 from packtrain.ui.chat_state import ChatList
-from packtrain.ui.load_draft import LoadDraft, in_earnest
+from packtrain.ui.load_draft import LoadDraft, without_ui_placeholders
 from packtrain.ui.state import FullCheck, Question, SettingsPage, State
 from packtrain.units import GB, MB
 from tests.ui.model_samples import model_screens
@@ -82,7 +82,7 @@ LISTING = (
 WIRED, WIFI = LinkProfile(0.0006, 110.0 * MB), LinkProfile(0.008, 25.0 * MB)
 
 
-def outlook_of(*lent, here=(GPU, CPU), link=WIRED, **fields):
+def snapshot_of(*lent, here=(GPU, CPU), link=WIRED, **fields):
     """`lent` holds each other computer's devices."""
     names = [devices[0].node for devices in lent]
     others = [
@@ -90,7 +90,7 @@ def outlook_of(*lent, here=(GPU, CPU), link=WIRED, **fields):
         for name, devices in zip(names, lent, strict=True)
     ]
     return PoolSnapshot(
-        Model(HEADER), (Site("local", here, CPU, dict.fromkeys(names, link)), *others), **fields
+        FoundModel(HEADER), (Site("local", here, CPU, dict.fromkeys(names, link)), *others), **fields
     )
 
 
@@ -98,21 +98,21 @@ def gpu_of(name, gigabytes):
     return (replace(DESK_GPU, node=name, free_bytes=gigabytes * GB),)
 
 
-OUTLOOK = outlook_of((DESK_GPU, DESK_CPU))
-TWENTY = outlook_of(*(gpu_of(f"office-{number}", 4 + number % 5) for number in range(1, 21)), link=WIFI)
+SNAPSHOT = snapshot_of((DESK_GPU, DESK_CPU))
+TWENTY = snapshot_of(*(gpu_of(f"office-{number}", 4 + number % 5) for number in range(1, 21)), link=WIFI)
 
 
-def drafted(snapshot=OUTLOOK, **choice):
+def drafted(snapshot=SNAPSHOT, **choice):
     draft = LoadDraft(LISTING, False, HEADER.name, snapshot.model, snapshot, Placement(**choice))
-    return replace(draft, forecast=foresee(snapshot, in_earnest(draft.placement)))
+    return replace(draft, forecast=foresee(snapshot, without_ui_placeholders(draft.placement)))
 
 
 DRAFT = drafted()
 MODEL = ActiveModel(HEADER, "local", DRAFT.forecast.plan, (), 8.0)
 RULES = (Rule(r"blk\.[0-9]\..*exps", DESK_CPU.id), Rule("ffn_(up", CPU.id))
-WITH_SERVER = drafted(outlook_of((NODE_DEVICE,)), run_on="local")
+WITH_SERVER = drafted(snapshot_of((NODE_DEVICE,)), run_on="local")
 ON_SERVER = replace(MODEL, plan=WITH_SERVER.forecast.plan)
-ON_DESK = OUTLOOK.plan(Placement(run_on="desk"))
+ON_DESK = SNAPSHOT.plan(Placement(run_on="desk"))
 
 REPLY = """Use `sorted` with a **key**, as the [guide](https://docs.python.org/3/howto/sorting.html) says:
 
@@ -150,7 +150,7 @@ REASONED = replace(
     prompt="مرحبا، كيف حالك؟",
     reply="<think>They greet me in Arabic, so I answer in kind.</think>أنا بخير، شكرًا لك!\n\n你好 👋",
     reasoning_s=4.0,
-    reading=PromptDetails(3000, 8192, dropped_turns=1),
+    prompt_details=PromptDetails(3000, 8192, dropped_turns=1),
     others=((ANSWERED,), (ANSWERED,)),
     version=1,
 )
@@ -203,8 +203,10 @@ FINDINGS = (
     ),
 )
 OUTCOMES = (
-    Outcome("CUDA0", True, ("NVIDIA GeForce RTX 4060: 6.0 GB free of 8.0 GB.", "It gives the known answer.")),
-    Outcome(
+    StepResult(
+        "CUDA0", True, ("NVIDIA GeForce RTX 4060: 6.0 GB free of 8.0 GB.", "It gives the known answer.")
+    ),
+    StepResult(
         "CUDA0, here",
         True,
         (
@@ -214,7 +216,7 @@ OUTCOMES = (
             "Memory: 3.2 GB confirmed, and the driver reports 3.5 GB taken.",
         ),
     ),
-    Outcome("CUDA0, split", False, error="The worker on lender crashed (Aborted); load the model again."),
+    StepResult("CUDA0, split", False, error="The worker on lender crashed (Aborted); load the model again."),
 )
 
 
@@ -306,21 +308,21 @@ SCREENS = {
     ),
     "loader": loading(),
     "loader-server": loading(WITH_SERVER),
-    "loader-measuring": loading(LoadDraft((), False, HEADER.name, OUTLOOK.model), activity="measuring"),
+    "loader-measuring": loading(LoadDraft((), False, HEADER.name, SNAPSHOT.model), activity="measuring"),
     "loader-manual": loading(drafted(split=((GPU.id, 18), (DESK_GPU.id, 46)))),
     "loader-refusal": loading(drafted(split=((GPU.id, 40), (DESK_GPU.id, 24)))),
-    "loader-too-big": loading(drafted(outlook_of())),
-    "loader-overflow": loading(drafted(outlook_of(), overflow=True)),
+    "loader-too-big": loading(drafted(snapshot_of())),
+    "loader-overflow": loading(drafted(snapshot_of(), overflow=True)),
     "loader-introduction": loading(
-        drafted(outlook_of(gpu_of("desk", 12), gpu_of("attic", 12), here=(CPU,), link=WIFI))
+        drafted(snapshot_of(gpu_of("desk", 12), gpu_of("attic", 12), here=(CPU,), link=WIFI))
     ),
     "loader-away": loading(
         drafted(
-            replace(OUTLOOK, absent=(("attic", Problem(ATTIC.problem)),)),
+            replace(SNAPSHOT, absent=(("attic", Problem(ATTIC.problem)),)),
             split=(("attic/CPU", 1), (DESK_CPU.id, 1)),
         )
     ),
-    "loader-running": loading(drafted(replace(OUTLOOK, running=(ON_DESK,)))),
+    "loader-running": loading(drafted(replace(SNAPSHOT, running=(ON_DESK,)))),
     "loader-rules": loading(drafted(rules=RULES)),
     "loader-twenty": loading(drafted(TWENTY)),
     "loader-crowded": loading(

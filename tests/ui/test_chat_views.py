@@ -115,7 +115,7 @@ def test_a_long_chat_has_few_widgets_and_scrolls_without_jumps(user):
 
 def test_a_long_reply_shows_its_end_first_and_then_all_of_it(user):
     reply = "".join(f"Step {n}\n```\ncode {n}\n```\n" for n in range(20))
-    user.window.controls.store.become(samples.chatting(Exchange("How?", reply)))
+    user.window.controls.keeper.set_state(samples.chatting(Exchange("How?", reply)))
     view = user.exchanges[0].reply
     assert view.toPlainText().startswith("Step 14")
     until(lambda: view.toPlainText() == reply.replace("```\n", "").strip())
@@ -147,7 +147,7 @@ def test_an_input_method_composes_undisturbed_by_other_changes(user):
     user.show(samples.LOADED)
     box = user.chat.composer.box
     QApplication.sendEvent(box, QInputMethodEvent("nihao", []))
-    user.window.controls.store.update(prompt_fraction=0.5)
+    user.window.controls.keeper.update(prompt_fraction=0.5)
     assert box.document().firstBlock().layout().preeditAreaText() == "nihao"
     commit = QInputMethodEvent()
     commit.setCommitString("你好")
@@ -156,7 +156,7 @@ def test_an_input_method_composes_undisturbed_by_other_changes(user):
 
 
 def test_the_context_meter_follows_the_loaded_context_length(user):
-    exchange, plan = Exchange("Hi", "Hello", reading=PromptDetails(1024, 2048)), samples.MODEL.plan
+    exchange, plan = Exchange("Hi", "Hello", prompt_details=PromptDetails(1024, 2048)), samples.MODEL.plan
     longer = replace(plan, options=replace(plan.options, context_length=4096))
     for model, shown in ((None, "Context 50%"), (replace(samples.MODEL, plan=longer), "Context 25%")):
         user.show(samples.chatting(exchange, model_state=Ready(model)))

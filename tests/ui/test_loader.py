@@ -50,7 +50,7 @@ def test_devices_under_one_limit_show_what_the_other_leaves(user):
 
 
 def test_a_model_that_is_running_is_shown_against_the_memory_of_today(user):
-    snapshot = samples.outlook_of(samples.gpu_of("desk", 20), running=(samples.ON_DESK,))
+    snapshot = samples.snapshot_of(samples.gpu_of("desk", 20), running=(samples.ON_DESK,))
     user.show(samples.loading(samples.drafted(snapshot)))
     assert user.state.load_draft.forecast.is_running
     assert user.row_of(DESK_GPU.id).memory.total.text() == "of 20.0 GB free"

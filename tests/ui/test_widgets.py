@@ -121,7 +121,7 @@ def test_an_empty_loader_leads_to_getting_a_model(user):
 
 
 def test_the_header_has_room_for_a_split_over_three_computers_and_its_smallest_part(user):
-    snapshot = samples.outlook_of(samples.gpu_of("desk", 24), samples.gpu_of("attic", 24))
+    snapshot = samples.snapshot_of(samples.gpu_of("desk", 24), samples.gpu_of("attic", 24))
     split = (samples.GPU.id, 8), ("desk/CUDA0", 55), ("attic/CUDA0", 1)
     plan = samples.drafted(snapshot, split=split, run_on="local").forecast.plan
     user.show(
@@ -155,15 +155,15 @@ def test_shift_enter_makes_a_line_and_a_message_that_is_not_taken_comes_back(use
 
 
 def test_a_stream_is_shown_a_frame_at_a_time_and_followed_unless_the_reader_scrolled_up(user):
-    store, bar = user.window.controls.store, user.chat.transcript.verticalScrollBar()
+    keeper, bar = user.window.controls.keeper, user.chat.transcript.verticalScrollBar()
     user.show(samples.chatting(Exchange("Go on"), is_replying=True))
     frames = []
-    store.changed.connect(frames.append)
+    keeper.changed.connect(frames.append)
 
     def stream():
         end = bar.maximum()
         for _ in range(100):
-            store.take(Text("A line.\n\n"))
+            keeper.take(Text("A line.\n\n"))
         until(lambda: bar.maximum() > end + 1000)
 
     stream()

@@ -5,7 +5,7 @@ import asyncio
 from packtrain.node.events import Computer
 from packtrain.node.node import Node
 from packtrain.storage.home import Home
-from packtrain.system.loop_thread import run_apart
+from packtrain.system.loop_thread import run_blocking
 
 
 def discover() -> list[Computer]:
@@ -13,7 +13,7 @@ def discover() -> list[Computer]:
 
     A plain rpc-server that was only announced is listed, and is not contacted.
     """
-    return run_apart(_discover())
+    return run_blocking(_discover())
 
 
 async def _discover() -> list[Computer]:

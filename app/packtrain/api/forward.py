@@ -12,7 +12,7 @@ from packtrain.network.paired_link import look_up
 from packtrain.network.stock.link import ANSWER_DEADLINE_S
 from packtrain.network.tunnel.tunnel import Tunnel
 from packtrain.protocol.gate import Contact, OpenLease
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from packtrain.storage.home import Home
 from packtrain.system.tasks import start_thread
 
@@ -57,7 +57,7 @@ class Forward:
         with program:
             try:
                 program.settimeout(ANSWER_DEADLINE_S)
-                if program.recv(1, socket.MSG_PEEK) == bytes([Command.HELLO]):
+                if program.recv(1, socket.MSG_PEEK) == bytes([RpcCommand.HELLO]):
                     program.settimeout(None)
                     self._relay(program, self._take_lease())
             except ProtocolError as error:

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import msgspec
 
-from packtrain.api.openai.reply import Answer
-from packtrain.api.openai.requests import Asked, chat_request
+from packtrain.api.openai.reply import ApiReply
+from packtrain.api.openai.requests import ApiRequest, chat_request
 from packtrain.api.threads import checked_threads
 from packtrain.chat_format.reply_parser import Piece
 from packtrain.errors import PacktrainError
@@ -40,10 +40,10 @@ class _Session:
         self.serving = Serving(self.node)
         self.background = Background()
 
-    async def start(self, asked: Asked) -> tuple[Answer, AsyncIterator[list[Piece]]]:
-        answer = Answer(asked)
-        self.background.start(answer.write(self.serving, "", "python"))
-        return answer, answer.batches()
+    async def start(self, request: ApiRequest) -> tuple[ApiReply, AsyncIterator[list[Piece]]]:
+        reply = ApiReply(request)
+        self.background.start(reply.write(self.serving, "", "python"))
+        return reply, reply.batches()
 
     def _note(self, event: Event) -> None:
         if isinstance(event, Recovering) and event.problem:
@@ -107,19 +107,19 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _write(self, asked: Asked) -> Generator[tuple[Answer, list[Piece]], None, None]:
+    def _write(self, request: ApiRequest) -> Generator[tuple[ApiReply, list[Piece]], None, None]:
         self._check_open()
-        answer, batches = self._loop.call(self._session.start(asked))
+        reply, batches = self._loop.call(self._session.start(request))
 
         async def next_batch() -> list[Piece] | None:
             return await anext(batches, None)
 
         try:
             while (batch := self._loop.call(next_batch())) is not None:
-                yield answer, batch
+                yield reply, batch
                 self._check_open()
         finally:
-            self._loop.call_soon(answer.stop.set)
+            self._loop.call_soon(reply.stop.set)
 
     def _check_open(self) -> None:
         if self._loop.is_closed:
@@ -129,9 +129,9 @@ class Model:
 class Reply(Iterator[str]):
     """Iterate over it for the text as it is written. Closing or dropping it stops the model."""
 
-    def __init__(self, model: Model, asked: Asked) -> None:
-        self._batches = model._write(asked)
-        self._answer: Answer | None = None
+    def __init__(self, model: Model, request: ApiRequest) -> None:
+        self._batches = model._write(request)
+        self._reply: ApiReply | None = None
         self._pieces: list[Piece] = []
         # Kept, or a second look would take the part that came for the whole.
         self._failure: PacktrainError | None = None
@@ -140,7 +140,7 @@ class Reply(Iterator[str]):
         if self._failure:
             raise self._failure
         try:
-            for self._answer, batch in self._batches:  # noqa: B020
+            for self._reply, batch in self._batches:  # noqa: B020
                 self._pieces += batch
                 if text := _joined(batch, "answer"):
                     return text
@@ -178,12 +178,12 @@ class Reply(Iterator[str]):
     @property
     def finish_reason(self) -> str:
         self._finish()
-        return self._answer.finish_reason if self._answer else "stop"
+        return self._reply.finish_reason if self._reply else "stop"
 
     @property
     def usage(self) -> dict[str, Any]:
         self._finish()
-        return self._answer.usage if self._answer else {}
+        return self._reply.usage if self._reply else {}
 
     def _finish(self) -> list[Piece]:
         for _ in self:
@@ -216,7 +216,7 @@ def load(
     """
     if isinstance(split, Mapping):
         split = ",".join(f"{device}={weight}" for device, weight in split.items())
-    wishes = {
+    chosen = {
         "split": parse_split(split) if split else (),
         "rules": [{"pattern": pattern, "device_id": device} for pattern, device in (rules or {}).items()],
         "run_on": run_on,
@@ -229,7 +229,7 @@ def load(
         "goal": goal,
     }
     try:
-        placement = msgspec.convert(wishes, Placement)
+        placement = msgspec.convert(chosen, Placement)
     except msgspec.ValidationError as error:
         raise PacktrainError(f"An option is not valid ({error})", "see help(packtrain.load)") from error
     return Model(os.fspath(model), with_servers_named(placement), wait)

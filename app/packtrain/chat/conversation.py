@@ -44,7 +44,7 @@ class Exchange(Struct, frozen=True):
     # What it went through on the way, as sentences.
     notes: tuple[str, ...] = ()
     attachments: tuple[Attachment, ...] = ()
-    reading: PromptDetails | None = None
+    prompt_details: PromptDetails | None = field(default=None, name="reading")
     # Its other versions, each with all that followed it, and its own place among them.
     others: "tuple[tuple[Exchange, ...], ...]" = ()
     version: int = 0
@@ -61,7 +61,9 @@ class Exchange(Struct, frozen=True):
         return "\n\n".join(filter(None, (*(each.as_markdown() for each in self.attachments), self.prompt)))
 
     def parts(self, streamed: str = "") -> Parts:
-        return split_reasoning((self.reading.opening if self.reading else "") + self.reply + streamed)
+        return split_reasoning(
+            (self.prompt_details.opening if self.prompt_details else "") + self.reply + streamed
+        )
 
 
 class Conversation(Struct, frozen=True):
@@ -99,23 +101,26 @@ class Conversation(Struct, frozen=True):
             ]
         return (*messages, ChatMessage("user", self.exchanges[-1].message))
 
-    def last_reading(self) -> PromptInfo | None:
-        return next((each.reading.for_runner() for each in reversed(self.exchanges) if each.reading), None)
+    def last_prompt_info(self) -> PromptInfo | None:
+        return next(
+            (each.prompt_details.for_runner() for each in reversed(self.exchanges) if each.prompt_details),
+            None,
+        )
 
     def first_read(self) -> int:
         """The index of the oldest exchange that still fitted the context."""
-        reading = self.last_reading()
-        if not reading or not reading.dropped_turns:
+        info = self.last_prompt_info()
+        if not info or not info.dropped_turns:
             return 0
-        kept = self._answered()[reading.dropped_turns :]
+        kept = self._answered()[info.dropped_turns :]
         return kept[0] if kept else len(self.exchanges) - 1
 
     def context_used(self, context_tokens: int | None = None) -> float:
         """The share of a context of that length, or else of the one that the last reply had."""
         for each in reversed(self.exchanges):
-            if each.reading:
-                used = each.reading.prompt_tokens + len(each.tokens)
-                return min(1.0, used / (context_tokens or each.reading.context_tokens))
+            if each.prompt_details:
+                used = each.prompt_details.prompt_tokens + len(each.tokens)
+                return min(1.0, used / (context_tokens or each.prompt_details.context_tokens))
         return 0.0
 
     def _answered(self) -> list[int]:

@@ -44,8 +44,8 @@ class PromptDetails(Struct, frozen=True):
     opening: str = ""
 
     @classmethod
-    def of(cls, reading: PromptInfo) -> Self:
-        return cls(reading.prompt_tokens, reading.context_tokens, reading.dropped_turns, reading.opening)
+    def of(cls, info: PromptInfo) -> Self:
+        return cls(info.prompt_tokens, info.context_tokens, info.dropped_turns, info.opening)
 
     def for_runner(self) -> PromptInfo:
         return PromptInfo(self.prompt_tokens, self.context_tokens, self.dropped_turns, self.opening)

@@ -14,7 +14,7 @@ from packtrain.chat_format.scanner import Scan, Scanner
 from packtrain.chat_format.schemas import is_text, properties_of, types_of
 from packtrain.protocol.runner import Tools
 
-Kind = Literal["reasoning", "answer", "call", "arguments"]
+PieceKind = Literal["reasoning", "answer", "call", "arguments"]
 
 _FUNCTION = "<function="
 _NAME = r"(?P<name>[\w.:/-]+)"
@@ -26,7 +26,7 @@ _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 class Piece(NamedTuple):
     """A call's text is the tool's name, and the arguments that follow are that call's."""
 
-    kind: Kind
+    kind: PieceKind
     text: str
 
 
@@ -182,12 +182,12 @@ class ReplyParser:
         elif not (self._scanner.is_whole and (self.calls or self._tools.required)):
             self._add_trimmed("answer", text)
 
-    def _add_trimmed(self, kind: Kind, text: str) -> None:
+    def _add_trimmed(self, kind: PieceKind, text: str) -> None:
         text = self._blank + text
         self._blank = text[len(text.rstrip()) :]
         self._add(kind, text.rstrip())
 
-    def _add(self, kind: Kind, text: str) -> None:
+    def _add(self, kind: PieceKind, text: str) -> None:
         if text:
             self._pieces.append(Piece(kind, text))
 

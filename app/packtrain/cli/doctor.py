@@ -10,7 +10,7 @@ from packtrain.errors import PacktrainError
 from packtrain.models.files import parse_path
 from packtrain.node.checkup.report import report_name, report_text, save_report
 from packtrain.node.doctor import Finding
-from packtrain.protocol.checkup import Outcome
+from packtrain.protocol.checkup import StepResult
 from packtrain.protocol.framing import Progress
 
 
@@ -37,10 +37,10 @@ async def doctor(run: Run, full: bool, report: str | None) -> None:
         raise PacktrainError(f"Something is wrong with: {subjects}", "the remedies are above")
 
 
-async def _check_fully(run: Run, path: Path) -> list[Outcome]:
-    output, outcomes = run.output, list[Outcome]()
+async def _check_fully(run: Run, path: Path) -> list[StepResult]:
+    output, outcomes = run.output, list[StepResult]()
 
-    def take(news: Progress | Outcome) -> None:
+    def take(news: Progress | StepResult) -> None:
         if isinstance(news, Progress):
             output.event("step", message=news.step, fraction=news.fraction)
             output.progress(news)

@@ -26,14 +26,14 @@ async def plan_model(run: Run, name: str, placement: Placement) -> PlannedLoad:
     if plan.refusal:
         raise PacktrainError(f"{plan.refusal} {_way_out(foresee(snapshot, placement))}".strip())
     layout = plan.layout
-    holders = {each.id for each in layout.holders}
+    with_layers = {each.id for each in layout.devices_with_layers}
     run.output.event(
         "plan",
         runs_on=layout.runs_on,
         devices=[
             {"id": each.id, "layers": layout.layers_on(each.id), "bytes": plan.memory[each.id].total}
             for each in layout.devices
-            if each.id in holders
+            if each.id in with_layers
         ],
         **msgspec.structs.asdict(plan.cost),
         output_device=layout.output.id,

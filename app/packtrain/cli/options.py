@@ -71,10 +71,10 @@ def with_placement(command: Callable[..., Awaitable[None]]) -> Callable[..., Awa
 
     @functools.wraps(command)
     def joined(*arguments: Any, **options: Any) -> Awaitable[None]:
-        wishes = {name: options.pop(name) for name in Placement.__struct_fields__ if name in options}
-        wishes["split"] = parse_split(",".join(wishes["split"])) if wishes["split"] else ()
-        wishes["rules"] = tuple(map(parse_rule, wishes["rules"]))
-        return command(*arguments, placement=with_servers_named(Placement(**wishes)), **options)
+        chosen = {name: options.pop(name) for name in Placement.__struct_fields__ if name in options}
+        chosen["split"] = parse_split(",".join(chosen["split"])) if chosen["split"] else ()
+        chosen["rules"] = tuple(map(parse_rule, chosen["rules"]))
+        return command(*arguments, placement=with_servers_named(Placement(**chosen)), **options)
 
     for option in reversed(_PLACEMENT):
         option(joined)

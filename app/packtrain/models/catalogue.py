@@ -4,7 +4,7 @@ import functools
 
 import msgspec
 
-from packtrain.models.shape import Shape
+from packtrain.models.shape import ModelShape
 from packtrain.storage.resources import read_resource
 
 
@@ -14,7 +14,7 @@ class Suggestion(msgspec.Struct, frozen=True):
     note: str
     # The files' sizes by quantisation. Those under three bits a weight are left out.
     million_bytes: dict[str, int]
-    shape: Shape
+    shape: ModelShape
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -41,7 +41,7 @@ _ADDED_SIZE = {"attn_output": 3.0, "ffn_down": 2.0, "ffn_down_exps": 2.0}
 _ROUTER_SIZE = 2.0
 
 
-class Tensor(NamedTuple):
+class GeneratedTensor(NamedTuple):
     shape: tuple[int, ...]
     encoding: Encoding
     # The root mean square of its weights.
@@ -52,7 +52,7 @@ class Tensor(NamedTuple):
         return math.prod(gguf.quant_shape_to_byte_shape(self.shape, self.encoding))
 
 
-class Shape(NamedTuple):
+class GeneratedShape(NamedTuple):
     """A Llama in Q4_K_M. With experts, `feed_forward` is the width of one."""
 
     layers: int
@@ -64,12 +64,12 @@ class Shape(NamedTuple):
     experts: int = 0
     experts_used: int = 0
 
-    def tensors(self) -> dict[str, Tensor]:
-        tensors = {"token_embd": Tensor((self.vocabulary, self.width), Encoding.Q4_K)}
+    def tensors(self) -> dict[str, GeneratedTensor]:
+        tensors = {"token_embd": GeneratedTensor((self.vocabulary, self.width), Encoding.Q4_K)}
         for layer in range(self.layers):
             tensors |= {f"blk.{layer}.{name}": each for name, each in self._layer(layer).items()}
-        tensors["output_norm"] = Tensor((self.width,), Encoding.F32)
-        tensors["output"] = Tensor((self.vocabulary, self.width), Encoding.Q6_K, self.width**-0.5)
+        tensors["output_norm"] = GeneratedTensor((self.width,), Encoding.F32)
+        tensors["output"] = GeneratedTensor((self.vocabulary, self.width), Encoding.Q6_K, self.width**-0.5)
         return {f"{name}.weight": each for name, each in tensors.items()}
 
     @property
@@ -82,7 +82,7 @@ class Shape(NamedTuple):
         attention = 2 * (self.heads + self.kv_heads) * HEAD_SIZE
         return self.layers * self.width * (attention + 3 * self.feed_forward * max(self.experts_used, 1))
 
-    def _layer(self, layer: int) -> dict[str, Tensor]:
+    def _layer(self, layer: int) -> dict[str, GeneratedTensor]:
         queries, keys = self.heads * HEAD_SIZE, self.kv_heads * HEAD_SIZE
         stack, suffix = ((self.experts,), "_exps") if self.experts else ((), "")
         finer = Encoding.Q4_K if layer % 2 else Encoding.Q6_K
@@ -95,17 +95,17 @@ class Shape(NamedTuple):
             f"ffn_up{suffix}": ((*stack, self.feed_forward, self.width), Encoding.Q4_K),
             f"ffn_down{suffix}": ((*stack, self.width, self.feed_forward), finer),
         }
-        tensors = {name: Tensor((self.width,), Encoding.F32) for name in ("attn_norm", "ffn_norm")}
+        tensors = {name: GeneratedTensor((self.width,), Encoding.F32) for name in ("attn_norm", "ffn_norm")}
         for name, (shape, encoding) in matrices.items():
             size = _ADDED_SIZE[name] / math.sqrt(self.layers) if name in _ADDED_SIZE else 1
-            tensors[name] = Tensor(shape, encoding, size / math.sqrt(shape[-1]))
+            tensors[name] = GeneratedTensor(shape, encoding, size / math.sqrt(shape[-1]))
         if self.experts:
             spread = _ROUTER_SIZE / math.sqrt(self.width)
-            tensors["ffn_gate_inp"] = Tensor((self.experts, self.width), Encoding.F32, spread)
+            tensors["ffn_gate_inp"] = GeneratedTensor((self.experts, self.width), Encoding.F32, spread)
         return tensors
 
 
-def write_model(path: Path, shape: Shape) -> Generator[float, None, None]:
+def write_model(path: Path, shape: GeneratedShape) -> Generator[float, None, None]:
     """Yields the fraction that is written."""
     writer, tensors = gguf.GGUFWriter(path, "llama"), shape.tensors()
     _describe(writer, shape)
@@ -145,7 +145,7 @@ def describe_tokenizer(
     writer.add_chat_template(template)
 
 
-def _describe(writer: gguf.GGUFWriter, shape: Shape) -> None:
+def _describe(writer: gguf.GGUFWriter, shape: GeneratedShape) -> None:
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
     writer.add_context_length(TRAINED_CONTEXT)
     writer.add_block_count(shape.layers)
@@ -162,7 +162,7 @@ def _describe(writer: gguf.GGUFWriter, shape: Shape) -> None:
     describe_tokenizer(writer, shape.vocabulary)
 
 
-def _weights(random: np.random.Generator, tensor: Tensor) -> Generator[Bytes, None, None]:
+def _weights(random: np.random.Generator, tensor: GeneratedTensor) -> Generator[Bytes, None, None]:
     if tensor.encoding == Encoding.F32:
         is_norm = len(tensor.shape) == 1
         values = random.normal(int(is_norm), 0.1 if is_norm else tensor.spread, tensor.shape)

@@ -19,13 +19,13 @@ from packtrain.storage.home import Home
 OnProgress = Callable[[Progress], object]
 
 
-class Token(Message, frozen=True):
+class AccessToken(Message, frozen=True):
     """The first message to the child. Empty means none."""
 
     secret: str
 
 
-class Search(Message, frozen=True):
+class SearchHub(Message, frozen=True):
     words: str
 
 
@@ -87,7 +87,7 @@ class Hub:
             raise PacktrainError(f"Cannot keep the token ({error.strerror})", "check the disk") from error
 
     async def search(self, words: str) -> tuple[Hit, ...]:
-        return (await self.ask(Search(words), Hits)).hits
+        return (await self.ask(SearchHub(words), Hits)).hits
 
     async def variants(self, reference: Reference) -> tuple[Variant, ...]:
         return (await self.ask(ListVariants(reference), Variants)).variants
@@ -97,7 +97,7 @@ class Hub:
 
     async def ask(self, request: Message, answer: TypeForm[M], on_progress: OnProgress = lambda _: None) -> M:
         async with child_process(Role.HUB) as child:
-            child.send(Token("" if isinstance(request, GetStarter) else self._token()))
+            child.send(AccessToken("" if isinstance(request, GetStarter) else self._token()))
             child.send(request)
             return await receive_after_progress(child, answer, on_progress)
 

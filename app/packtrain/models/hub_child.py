@@ -14,11 +14,13 @@ from packtrain.units import format_size
 
 
 def run_hub(parent: Parent) -> None:
-    client = HubClient(parent.receive(hub.Token).secret)
-    request = parent.receive(hub.Search | hub.ListVariants | hub.Summarise | hub.GetVariant | hub.GetStarter)
+    client = HubClient(parent.receive(hub.AccessToken).secret)
+    request = parent.receive(
+        hub.SearchHub | hub.ListVariants | hub.Summarise | hub.GetVariant | hub.GetStarter
+    )
     parent.watch()
     match request:
-        case hub.Search(words):
+        case hub.SearchHub(words):
             parent.send(hub.Hits(client.search(words)))
         case hub.ListVariants(reference):
             parent.send(hub.Variants(client.variants(reference)))

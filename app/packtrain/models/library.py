@@ -38,7 +38,7 @@ MOST_RECENT_FILES = 5
 Removal = Literal["delete", "forget", ""]
 
 
-class Model(Struct, frozen=True):
+class FoundModel(Struct, frozen=True):
     header: ModelHeader
     # Its files in order, if it is on this node.
     paths: tuple[str, ...] = ()
@@ -153,7 +153,7 @@ class Library:
                 f"delete {entry.paths[0]} yourself, or take its folder off the list",
             )
 
-    async def open(self, path: Path, name: str | None = None) -> Model:
+    async def open(self, path: Path, name: str | None = None) -> FoundModel:
         """The header and dry runs are remembered for as long as the files are unchanged."""
         check_is_gguf(path)
         paths = tuple(map(str, parts_of(path)))
@@ -165,7 +165,7 @@ class Library:
             header = await read_model(path)
             self._remembered.put(key, (stamp, header))
         manifest = self.known_manifest(paths)
-        return Model(
+        return FoundModel(
             replace(
                 header,
                 name=name or model_name(path),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from packtrain.models.catalogue import catalogue
 from packtrain.models.repositories import Variant
-from packtrain.models.shape import Shape
+from packtrain.models.shape import ModelShape
 from packtrain.planning.cost.budget import Budget
 from packtrain.planning.cost.speed import WORKLOADS, suited_to
 from packtrain.planning.planner import LONGEST_DEFAULT_CONTEXT, draft_plan, fits, seconds_for
@@ -61,7 +61,7 @@ def best_variant(variants: Sequence[Variant], sites: tuple[Site, ...]) -> Varian
     # First of those, so that it is the one that the catalogue's list showed.
     if known and listed and (prospect := best_prospect(known.shape, listed, sites)).plan:
         return by_kind[prospect.quantisation]
-    shape = known.shape if known else Shape.typical(sizes[usual_of(sizes)])
+    shape = known.shape if known else ModelShape.typical(sizes[usual_of(sizes)])
     prospect = best_prospect(shape, sizes, sites, is_guess=not known)
     return by_kind[prospect.quantisation] if prospect.plan else variants[0]
 
@@ -73,7 +73,7 @@ def usual_of(sizes: Mapping[str, int]) -> str:
 
 
 def best_prospect(
-    shape: Shape, sizes: Mapping[str, int], sites: tuple[Site, ...], *, is_guess: bool = False
+    shape: ModelShape, sizes: Mapping[str, int], sites: tuple[Site, ...], *, is_guess: bool = False
 ) -> Prospect:
     """About four bits a weight; more where one GPU holds that, and fewer where only that works well.
 
@@ -108,10 +108,12 @@ def _works_well(prospect: Prospect) -> bool:
     return prospect.has_useful_context and prospect.wait_s <= BRISK_S
 
 
-def _has_speed_and_room_to_spare(prospect: Prospect, shape: Shape) -> bool:
+def _has_speed_and_room_to_spare(prospect: Prospect, shape: ModelShape) -> bool:
     if not (plan := prospect.plan):
         return False
-    first, *others = {each.id: each for each in (*plan.layout.holders, plan.layout.output)}.values()
+    first, *others = {
+        each.id: each for each in (*plan.layout.devices_with_layers, plan.layout.output)
+    }.values()
     return (
         first.is_gpu
         and not others

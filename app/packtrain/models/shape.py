@@ -69,7 +69,7 @@ class Experts(Struct, frozen=True):
     feed_forward: int
 
 
-class Shape(Struct, frozen=True):
+class ModelShape(Struct, frozen=True):
     layers: int
     width: int
     # Beside experts, that of the part which every token uses.
@@ -85,7 +85,7 @@ class Shape(Struct, frozen=True):
     is_tied: bool = False
 
     @classmethod
-    def typical(cls, size_bytes: int) -> "Shape":
+    def typical(cls, size_bytes: int) -> "ModelShape":
         """For a model of which only the size at four bits is known. It is dense, so it errs towards slow."""
         # Llama 3.1 8B, made wider and deeper alike.
         scale = (size_bytes / 4.9e9) ** (1 / 3)

@@ -170,12 +170,12 @@ def connect_blocking(identity: Identity, contact: Contact, service: Service) -> 
     """As `connect`, trying the addresses in turn."""
     for address in contact.addresses:
         with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
-            plain = on_failure.enter_context(socket.create_connection(address, CONNECT_DEADLINE_S))
-            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            with plain.makefile("rb") as reader:
-                _check_banner(read_exactly(reader, len(BANNER) + 1), contact.name, plain.sendall)
-            plain.sendall(service)
-            secure = identity.client_context(contact.certificate).wrap_socket(plain)
+            connection = on_failure.enter_context(socket.create_connection(address, CONNECT_DEADLINE_S))
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with connection.makefile("rb") as reader:
+                _check_banner(read_exactly(reader, len(BANNER) + 1), contact.name, connection.sendall)
+            connection.sendall(service)
+            secure = identity.client_context(contact.certificate).wrap_socket(connection)
             channel = SocketChannel(secure)
             on_failure.callback(channel.close)
             _check_certificate(secure.getpeercert(binary_form=True), contact.certificate)

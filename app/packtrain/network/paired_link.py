@@ -24,12 +24,12 @@ from packtrain.planning.values.computers import Device
 from packtrain.planning.values.names import clean_name
 from packtrain.processes.runner_session import receive_after_progress
 from packtrain.protocol.engine import Inventory
-from packtrain.protocol.framing import M, Message, Progress, plain_text
+from packtrain.protocol.framing import M, Message, Progress, sanitised_text
 from packtrain.protocol.gate import SILENCE_LIMIT_S, Address, AskStatus, Contact
 from packtrain.storage.database import Database
 from packtrain.storage.home import Home
 from packtrain.storage.peers import Peers
-from packtrain.system.loop_thread import run_apart
+from packtrain.system.loop_thread import run_blocking
 from packtrain.system.tasks import cancel, first_of
 
 log = logging.getLogger(__name__)
@@ -147,7 +147,7 @@ class PairedLink:
         question = AskStatus(fresh, our_name)
         try:
             if fresh:
-                inventory = await self.ask_apart(question, Inventory, MEASURE_DEADLINE_S)
+                inventory = await self.ask_on_new_link(question, Inventory, MEASURE_DEADLINE_S)
             else:
                 inventory = await self.ask(question, Inventory)
         except PacktrainError as error:
@@ -155,14 +155,14 @@ class PairedLink:
             return
 
         def as_known_here(device: Device) -> Device:
-            return replace(device, node=self.name, description=plain_text(device.description))
+            return replace(device, node=self.name, description=sanitised_text(device.description))
 
         self.inventory = replace(
             inventory,
-            engine_version=plain_text(inventory.engine_version),
+            engine_version=sanitised_text(inventory.engine_version),
             devices=tuple(map(as_known_here, inventory.devices)),
             cpu=as_known_here(inventory.cpu),
-            problems=tuple(map(plain_text, inventory.problems[:MAX_LISTED])),
+            problems=tuple(map(sanitised_text, inventory.problems[:MAX_LISTED])),
             used_by=tuple(map(clean_name, inventory.used_by[:MAX_LISTED])),
         )
         self.own_name, self.failure = inventory.name or self.own_name, None
@@ -172,7 +172,7 @@ class PairedLink:
         async with self._held() as link:
             return await self._exchange(link, request, answer, SILENCE_LIMIT_S)
 
-    async def ask_apart(self, request: Message, answer: TypeForm[M], deadline_s: float) -> M:
+    async def ask_on_new_link(self, request: Message, answer: TypeForm[M], deadline_s: float) -> M:
         """Asks what may take long on a link of its own, while another tells slow from gone."""
         link = await connect(self._identity, self.contact)
         try:
@@ -205,7 +205,7 @@ class PairedLink:
                 raise
 
     def _report(self, progress: Progress) -> None:
-        self._on_progress(replace(progress, step=plain_text(progress.step)))
+        self._on_progress(replace(progress, step=sanitised_text(progress.step)))
 
     async def _exchange(self, link: Link, request: Message, answer: TypeForm[M], deadline_s: float) -> M:
         try:
@@ -230,7 +230,7 @@ def look_up(home: Home, contact: Contact) -> tuple[Contact, tuple[Device, ...]]:
         return link
 
     with contextlib.closing(Database(home.database)) as database:
-        link = run_apart(ask(Peers(database)))
+        link = run_blocking(ask(Peers(database)))
     if not link.inventory:
         raise link.failure or UnreachableError(contact.name)
     if not link.inventory.devices:

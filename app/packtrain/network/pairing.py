@@ -34,7 +34,7 @@ def parse_code(text: str) -> str:
     return f"{int(digits):0{CODE_DIGITS}}"
 
 
-class Exchange:
+class KeyExchange:
     """One side of SPAKE2. Someone in the middle must show another certificate, so gets another key."""
 
     def __init__(self, side: bytes, code: str, borrower: bytes, sharer: bytes) -> None:
@@ -62,7 +62,7 @@ class Exchange:
 
 async def ask_to_pair(link: Link, identity: Identity, name: str, code: str, mutual: bool) -> None:
     """Returns once the other side has proved that it knows the code."""
-    exchange = Exchange(_BORROWER, code, identity.certificate, link.certificate)
+    exchange = KeyExchange(_BORROWER, code, identity.certificate, link.certificate)
     link.channel.send(PairBegin(name, identity.certificate, exchange.message, mutual))
     exchange.finish((await link.channel.receive(PairAnswer)).exchange)
     link.channel.send(exchange.proof(_BORROWER))
@@ -73,7 +73,7 @@ async def answer_pairing(channel: Channel, identity: Identity, begin: PairBegin,
     """Checks the borrower's proof. Returns ours, to be sent once the pairing is stored."""
     if not is_certificate(begin.certificate):
         raise ProtocolError("malformed certificate")
-    exchange = Exchange(_SHARER, code, begin.certificate, identity.certificate)
+    exchange = KeyExchange(_SHARER, code, begin.certificate, identity.certificate)
     exchange.finish(begin.exchange)
     channel.send(PairAnswer(exchange.message))
     exchange.check(_BORROWER, await channel.receive(PairProof))

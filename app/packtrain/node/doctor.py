@@ -14,7 +14,7 @@ from packtrain.node.computers.gpu_advice import cuda_advice, why_no_gpu
 from packtrain.node.computers.lender import Lender
 from packtrain.node.computers.local_devices import LocalDevices
 from packtrain.node.computers.pool import Pool
-from packtrain.node.gate_client import SilentGateError, Steering
+from packtrain.node.gate_client import GateClient, SilentGateError
 from packtrain.planning.values.computers import Device
 from packtrain.processes.probe import check_device
 from packtrain.protocol.engine import Inventory
@@ -38,7 +38,7 @@ class Finding(Struct, frozen=True):
         return " ".join((self.text, *map(word, self.problems))).strip()
 
 
-async def examine(local: LocalDevices, pool: Pool, sharing: Steering) -> list[Finding]:
+async def examine(local: LocalDevices, pool: Pool, sharing: GateClient) -> list[Finding]:
     parts = await asyncio.gather(examine_devices(local), _network(pool, sharing))
     return [finding for part in parts for finding in part]
 
@@ -75,7 +75,7 @@ def gpu_findings(inventory: Inventory) -> list[Finding]:
     return [Finding("GPU", True, advice)] if (advice := cuda_advice(inventory)) else []
 
 
-async def _network(pool: Pool, sharing: Steering) -> list[Finding]:
+async def _network(pool: Pool, sharing: GateClient) -> list[Finding]:
     try:
         hosts = announced_hosts()
     except PacktrainError as error:
@@ -112,7 +112,7 @@ async def _network(pool: Pool, sharing: Steering) -> list[Finding]:
     return findings
 
 
-async def check_sharing(pool: Pool, sharing: Steering) -> Finding:
+async def check_sharing(pool: Pool, sharing: GateClient) -> Finding:
     """Whether this computer hears its own announcement. If it does not, nobody does."""
     await pool.neighbours.listen_until(lambda: pool.neighbours.hears_itself, afresh=True)
     state = sharing.state

@@ -16,12 +16,12 @@ from packtrain.protocol.runner import Queued
 
 
 class Computer(Struct, frozen=True):
-    """Another node: one that shares, one that borrows from us, or both. Or a plain rpc-server."""
+    """Another node: one that shares, one that borrows from us, or both. Or a stock rpc-server."""
 
     fingerprint: str
     name: str
     addresses: tuple[Address, ...] = ()
-    # Paired so that we may use it, and so that it may use us. A plain rpc-server lends once it is picked.
+    # Paired so that we may use it, and so that it may use us. A stock rpc-server lends once it is picked.
     lends: bool = False
     borrows: bool = False
     # It is sharing, and would have to be paired before we could use it.
@@ -40,7 +40,7 @@ class Computer(Struct, frozen=True):
     offers: bool = False
     # The names of the borrowers for whose models, and no others, this computer uses it.
     lends_for: tuple[str, ...] = ()
-    # A plain rpc-server's name and fingerprint are its address, and it may have announced another name.
+    # A stock rpc-server's name and fingerprint are its address, and it may have announced another name.
     is_server: bool = False
     announced_as: str = ""
 

@@ -27,8 +27,8 @@ from packtrain.protocol.gate import (
     SetPaused,
     ShareOptions,
     Sharing,
-    Steer,
     StopSharing,
+    WatchSharing,
 )
 from packtrain.storage.home import Home
 from packtrain.storage.reservations import reservation
@@ -48,7 +48,7 @@ class SilentGateError(PacktrainError):
         )
 
 
-class Steering:
+class GateClient:
     def __init__(self, home: Home, identity: Identity, emit: Emit) -> None:
         self.state: Sharing | None = None
         self._home = home
@@ -74,7 +74,7 @@ class Steering:
                 await self._attach(None)
                 return
             self._changed.clear()
-            self._channel.send(Steer())
+            self._channel.send(WatchSharing())
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._changed.wait(), STATE_DEADLINE_S)
 
@@ -210,8 +210,8 @@ class Steering:
         with contextlib.ExitStack() as unless_attached:
             unless_attached.callback(link.channel.close)
             try:
-                link.channel.send(Steer())
-                self._become(await asyncio.wait_for(link.channel.receive(Sharing), ORDER_DEADLINE_S))
+                link.channel.send(WatchSharing())
+                self._set_state(await asyncio.wait_for(link.channel.receive(Sharing), ORDER_DEADLINE_S))
             except (OSError, PacktrainError):
                 return False
             held = resources.pop_all() if resources else contextlib.AsyncExitStack()
@@ -227,15 +227,15 @@ class Steering:
         try:
             async with resources:
                 while isinstance(state := await channel.receive(Sharing | StopSharing), Sharing):
-                    self._become(state)
+                    self._set_state(state)
         except (OSError, PacktrainError):
             how = f" because its process {gate.outcome}" if gate else ""
             problem = f"Sharing stopped{how}; start it again."
         finally:
             self._channel = None
-            self._become(None, problem)
+            self._set_state(None, problem)
 
-    def _become(self, state: Sharing | None, problem: str = "") -> None:
+    def _set_state(self, state: Sharing | None, problem: str = "") -> None:
         self.state = state
         self._changed.set()
         self._emit(SharingChanged(state, problem))

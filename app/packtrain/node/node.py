@@ -13,18 +13,18 @@ from packtrain.node.checkup.running import check_fully
 from packtrain.node.computers.local_devices import LocalDevices
 from packtrain.node.computers.pairings import Pairings
 from packtrain.node.computers.pool import Pool
-from packtrain.node.computers.stock_servers import Servers
+from packtrain.node.computers.stock_servers import StockServers
 from packtrain.node.events import Emit, Event, LoadProgress
-from packtrain.node.gate_client import Steering
+from packtrain.node.gate_client import GateClient
 from packtrain.node.library.downloads import Downloads
 from packtrain.node.library.finder import ModelFinder
 from packtrain.node.loading.launcher import Launcher
 from packtrain.node.loading.manager import ModelManager
 from packtrain.node.loading.saved_placements import SavedPlacements
-from packtrain.node.loading.snapshot import Surveyor
+from packtrain.node.loading.snapshot import SnapshotTaker
 from packtrain.node.loading.speed_corrections import SpeedCorrections
 from packtrain.node.replies.history import History
-from packtrain.protocol.checkup import Outcome
+from packtrain.protocol.checkup import StepResult
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import ShareOptions
 from packtrain.sharing.device_speeds import DeviceSpeeds
@@ -62,19 +62,19 @@ class Node:
         links = LinkSpeeds(identity, self._remembered)
         self.store = Store(home, self._database)
         self.local = LocalDevices(DeviceSpeeds(home, self._remembered), emit)
-        servers = Servers(self._database, links)
+        servers = StockServers(self._database, links)
         self.pool = Pool(identity, peers, servers, self.local, lambda: self.settings().name, emit)
         self.pairings = Pairings(identity, self._database, self.pool)
-        self.sharing = Steering(home, identity, emit)
+        self.sharing = GateClient(home, identity, emit)
         self.models = ModelFinder(
             home, Library(home, self._database), self.pool, lambda each: emit(LoadProgress(each))
         )
         self.placements = SavedPlacements(self._remembered, peers)
         corrections = SpeedCorrections(self._remembered, peers, links)
-        surveyor = Surveyor(self.local, self.pool, links, corrections, self.sharing, emit)
+        snapshots = SnapshotTaker(self.local, self.pool, links, corrections, self.sharing, emit)
         launcher = Launcher(identity, self.models.library, self.local, self.pool, self.sharing)
         self.manager = ModelManager(
-            self.models, self.pool, surveyor, launcher, corrections, self.placements, emit
+            self.models, self.pool, snapshots, launcher, corrections, self.placements, emit
         )
         self.downloads = Downloads(
             home,
@@ -82,7 +82,7 @@ class Node:
             self._remembered,
             identity,
             self.pool,
-            lambda: surveyor.sites_for_new_model(self.manager.active),
+            lambda: snapshots.sites_for_new_model(self.manager.active),
             emit,
         )
         self.history = History(self._database, self.manager, emit)
@@ -106,7 +106,7 @@ class Node:
     async def examine(self) -> list[doctor.Finding]:
         return await doctor.examine(self.local, self.pool, self.sharing)
 
-    async def check_fully(self, on_news: Callable[[Progress | Outcome], object]) -> bool:
+    async def check_fully(self, on_news: Callable[[Progress | StepResult], object]) -> bool:
         """Whether it got to its end. It uses nothing of this node's but room in its home folder."""
         names = [self.settings().name, *(each.name for each in self.pool.computers())]
         return await check_fully(self.home, names, on_news)

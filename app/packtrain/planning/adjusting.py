@@ -13,14 +13,14 @@ Split = tuple[tuple[str, float], ...]
 
 
 def layer_counts(split: Split, layers: int) -> dict[str, int]:
-    counts = apportion(layers, [weight for _, weight in split])
+    counts = apportion(layers, [ratio for _, ratio in split])
     return {device_id: count for (device_id, _), count in zip(split, counts, strict=True)}
 
 
 def with_layers(split: Split, device_id: str, count: int, devices: Sequence[Device]) -> Split:
     """The other devices share the rest as they did before. If there are none, the roomiest is called in."""
     layers = _layers(split)
-    others = {other: weight for other, weight in split if other != device_id}
+    others = {other: ratio for other, ratio in split if other != device_id}
     if not others:
         spare = [each for each in devices if each.id != device_id]
         if not spare or count == layers:
@@ -30,11 +30,11 @@ def with_layers(split: Split, device_id: str, count: int, devices: Sequence[Devi
         others = dict.fromkeys(others, 1)
     scale = (layers - count) / sum(others.values())
 
-    def beside(weights: Mapping[str, float]) -> Split:
+    def beside(ratios: Mapping[str, float]) -> Split:
         """In the order that they had, so that the layer bar does not reshuffle."""
-        return tuple({**dict(split), **weights, device_id: count}.items())
+        return tuple({**dict(split), **ratios, device_id: count}.items())
 
-    scaled = beside({other: weight * scale for other, weight in others.items()})
+    scaled = beside({other: ratio * scale for other, ratio in others.items()})
     if layer_counts(scaled, layers)[device_id] == count:
         return scaled
     # Rounding the others up would have come out of this device's count.
@@ -51,7 +51,7 @@ def with_boundary(split: Split, left_id: str, right_id: str, left_count: int) ->
 
 def scaled_to(split: Split, layers: int) -> Split:
     """For weights from elsewhere, or those left when a device is away. With none above zero, it is empty."""
-    if not any(weight for _, weight in split):
+    if not any(ratio for _, ratio in split):
         return ()
     return (
         split
@@ -61,4 +61,4 @@ def scaled_to(split: Split, layers: int) -> Split:
 
 
 def _layers(split: Split) -> int:
-    return round(sum(weight for _, weight in split))
+    return round(sum(ratio for _, ratio in split))

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from packtrain.errors import PacktrainError
 from packtrain.planning.cost.budget import Budget
 from packtrain.planning.planner import make_plan
-from packtrain.planning.search.layout_picker import Planner
-from packtrain.planning.search.request import WORTH_LEAVING, Request
+from packtrain.planning.search.layout_picker import LayoutPicker
+from packtrain.planning.search.request import WORTH_LEAVING, PlanRequest
 from packtrain.planning.values.computers import Device, Site, devices_of
 from packtrain.planning.values.model import ModelProfile
 from packtrain.planning.values.names import LOCAL, is_server
@@ -92,9 +92,9 @@ def reasons_for_idle_devices(
     """By device id, why an automatic plan leaves it out."""
     if placement.split or plan.refusal:
         return {}
-    request, layout = Request(model, _introduced(sites), placement), plan.layout
+    request, layout = PlanRequest(model, _introduced(sites), placement), plan.layout
     strangers = next(site.could_meet for site in sites if site.name == layout.runs_on)
-    not_idle = {*(each.id for each in layout.holders), layout.output.id, *placement.excluded}
+    not_idle = {*(each.id for each in layout.devices_with_layers), layout.output.id, *placement.excluded}
     return {
         each.id: _reason(request, plan, each, each.node in strangers)
         for each in devices_of(request.sites)
@@ -102,7 +102,7 @@ def reasons_for_idle_devices(
     }
 
 
-def _reason(request: Request, plan: Plan, device: Device, is_stranger: bool) -> str:
+def _reason(request: PlanRequest, plan: Plan, device: Device, is_stranger: bool) -> str:
     """Tries it with an equal share of the layers, or as many as it can hold."""
     model, layout, goal = request.model, plan.layout, request.placement.goal
     runner = request.site(layout.runs_on)
@@ -116,15 +116,15 @@ def _reason(request: Request, plan: Plan, device: Device, is_stranger: bool) -> 
     room = Budget([device]).room(device) - max(use.work for use in plan.memory.values())
     if room < per_layer:
         return "it has too little free memory for a layer"
-    if len({each.id for each in layout.holders}) >= MAX_DEVICES:
+    if len({each.id for each in layout.devices_with_layers}) >= MAX_DEVICES:
         return f"the engine can use only {MAX_DEVICES} devices at once"
     layers = max(1, min(model.layers // (len(layout.stages) + 1), room // per_layer))
     kept = (model.layers - layers) / model.layers
     split = (*((each.device.id, each.layers * kept) for each in layout.stages), (device.id, layers))
     run_on = request.placement.run_on or (LOCAL if device.is_local else runner.name)
     try:
-        wishes = replace(request.placement, split=split, run_on=run_on)
-        trial = Planner(Request(model, request.sites, wishes)).best(plan.options.context_length)
+        chosen = replace(request.placement, split=split, run_on=run_on)
+        trial = LayoutPicker(PlanRequest(model, request.sites, chosen)).best(plan.options.context_length)
     except PacktrainError:
         return f"the model runs on {runner.name}, which cannot use it"
     now, then = _rate(plan, goal), _rate(trial, goal)

@@ -15,7 +15,7 @@ from packtrain.planning.values.split import apportion, find_device, node_named_i
 
 def nodes_named_in(placement: Placement) -> list[str]:
     device_ids = [
-        *(each for each, weight in placement.split if weight),
+        *(each for each, ratio in placement.split if ratio),
         *(each.device_id for each in placement.rules),
     ]
     return [*map(node_named_in, device_ids), *filter(None, [placement.run_on])]
@@ -45,8 +45,8 @@ def satisfies(model: ModelProfile, plan: Plan, placement: Placement) -> bool:
             (each.device.id, each.tensors) for each in apply_rules(model, placement.rules, layout.devices)
         ]
         # With more devices than layers some get none, and are not in the layout.
-        names, weights = [name for name, _ in placement.split], [weight for _, weight in placement.split]
-        counts = zip(names, apportion(model.layers, weights), strict=True) if any(weights) else ()
+        names, ratios = [name for name, _ in placement.split], [ratio for _, ratio in placement.split]
+        counts = zip(names, apportion(model.layers, ratios), strict=True) if any(ratios) else ()
         split = {find_device(name, layout.devices).id: count for name, count in counts if count}
     except PacktrainError:
         return False
@@ -63,7 +63,7 @@ def spelled_out(placement: Placement, devices: Sequence[Device]) -> Placement:
     """With whole device ids, where the user gave a node's name or another letter case."""
     return replace(
         placement,
-        split=tuple((find_device(name, devices).id, weight) for name, weight in placement.split if weight),
+        split=tuple((find_device(name, devices).id, ratio) for name, ratio in placement.split if ratio),
         rules=tuple(
             replace(each, device_id=find_device(each.device_id, devices).id) for each in placement.rules
         ),
@@ -77,7 +77,7 @@ def with_nodes_renamed(placement: Placement, rename: Callable[[str], str]) -> Pl
 
     return replace(
         placement,
-        split=tuple((device(name), weight) for name, weight in placement.split),
+        split=tuple((device(name), ratio) for name, ratio in placement.split),
         rules=tuple(replace(each, device_id=device(each.device_id)) for each in placement.rules),
         excluded=tuple(map(device, placement.excluded)),
         run_on=placement.run_on and rename(placement.run_on),
@@ -87,10 +87,10 @@ def with_nodes_renamed(placement: Placement, rename: Callable[[str], str]) -> Pl
 def within(placement: Placement, devices: Sequence[Device]) -> Placement:
     """Drops what it says of devices that are away. The others in a split keep their proportions."""
     here = {each.id for each in devices}
-    split = tuple((name, weight) for name, weight in placement.split if name in here)
+    split = tuple((name, ratio) for name, ratio in placement.split if name in here)
     return replace(
         placement,
-        split=split if any(weight for _, weight in split) else (),
+        split=split if any(ratio for _, ratio in split) else (),
         rules=tuple(each for each in placement.rules if each.device_id in here),
         run_on=placement.run_on if placement.run_on in {each.node for each in devices} else None,
     )
@@ -98,7 +98,7 @@ def within(placement: Placement, devices: Sequence[Device]) -> Placement:
 
 def fallback(placement: Placement, devices: Sequence[Device]) -> Placement:
     """Automatic, but on no device that the user left out, as a split does with all that it gives nothing."""
-    allowed = {name for name, weight in placement.split if weight} | {
+    allowed = {name for name, ratio in placement.split if ratio} | {
         each.device_id for each in placement.rules
     }
     others = [each.id for each in devices if placement.split and each.id not in allowed]

@@ -6,8 +6,8 @@ from packtrain.planning.cost.budget import with_headroom
 from packtrain.planning.cost.memory import shortfalls
 from packtrain.planning.cost.speed import WORKLOADS, Pace, Workload
 from packtrain.planning.refusal import explain_refusal
-from packtrain.planning.search.layout_picker import Planner
-from packtrain.planning.search.request import Request
+from packtrain.planning.search.layout_picker import LayoutPicker
+from packtrain.planning.search.request import PlanRequest
 from packtrain.planning.values.computers import Site
 from packtrain.planning.values.model import ModelProfile
 from packtrain.planning.values.plan import Placement, Plan
@@ -21,14 +21,14 @@ LONGEST_DEFAULT_CONTEXT = max(WORTH_SLOWING)
 
 def make_plan(model: ModelProfile, sites: tuple[Site, ...], placement: Placement) -> Plan:
     """Raises for wishes that make no sense. One that merely does not fit gives a plan with a `refusal`."""
-    planner = Planner(Request(model, sites, placement))
-    plan = _best(planner)
-    return replace(plan, refusal=explain_refusal(planner, plan)) if planner.shortfalls(plan) else plan
+    picker = LayoutPicker(PlanRequest(model, sites, placement))
+    plan = _best(picker)
+    return replace(plan, refusal=explain_refusal(picker, plan)) if picker.shortfalls(plan) else plan
 
 
 def draft_plan(model: ModelProfile, sites: tuple[Site, ...], placement: Placement) -> Plan:
     """For figures that follow a drag. It has no `refusal` even if it does not fit, as that takes longer."""
-    return _best(Planner(Request(model, sites, placement)))
+    return _best(LayoutPicker(PlanRequest(model, sites, placement)))
 
 
 def fits(plan: Plan) -> bool:
@@ -40,29 +40,29 @@ def seconds_for(plan: Plan, workload: Workload) -> float:
     return Pace(1 / plan.cost.tokens_per_s, 1 / plan.cost.prompt_tokens_per_s).seconds(workload)
 
 
-def _best(planner: Planner) -> Plan:
-    if context := planner.request.placement.context_length:
-        return planner.best(context)
-    short = min(SHORT_CONTEXT, planner.request.model.trained_context)
-    plan = planner.best(short)
-    if not planner.shortfalls(plan):
-        return _with_longer_context(planner, plan)
-    return planner.fastest(min(SHORTEST_DEFAULT_CONTEXT, short)) or plan
+def _best(picker: LayoutPicker) -> Plan:
+    if context := picker.request.placement.context_length:
+        return picker.best(context)
+    short = min(SHORT_CONTEXT, picker.request.model.trained_context)
+    plan = picker.best(short)
+    if not picker.shortfalls(plan):
+        return _with_longer_context(picker, plan)
+    return picker.fastest(min(SHORTEST_DEFAULT_CONTEXT, short)) or plan
 
 
-def _with_longer_context(planner: Planner, short: Plan) -> Plan:
+def _with_longer_context(picker: LayoutPicker, short: Plan) -> Plan:
     """The longest that is worth its cost, such as experts moved to RAM or layers to another device."""
-    model, workload = planner.request.model, WORKLOADS[planner.request.placement.goal]
+    model, workload = picker.request.model, WORKLOADS[picker.request.placement.goal]
     # The longest first: it is the likeliest, and each may take a search.
     for wanted, slowing in sorted(WORTH_SLOWING.items(), reverse=True):
         context = min(wanted, model.trained_context)
         if context <= short.options.context_length or wanted >= 2 * context:
             continue
-        same = planner.price(short.layout, replace(short.options, context_length=context))
+        same = picker.price(short.layout, replace(short.options, context_length=context))
         if not _spares_ram(same, model):
             continue
         is_roomy = not shortfalls(map(with_headroom, same.layout.devices), same.memory)
-        plan = same if is_roomy else planner.fastest(context)
+        plan = same if is_roomy else picker.fastest(context)
         is_sound = plan and fits(plan) and _spares_ram(plan, model)
         if plan and is_sound and seconds_for(plan, workload) <= slowing * seconds_for(short, workload):
             return plan

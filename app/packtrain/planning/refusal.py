@@ -6,8 +6,8 @@ import math
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
-from packtrain.planning.search.layout_picker import Planner
-from packtrain.planning.search.request import Request
+from packtrain.planning.search.layout_picker import LayoutPicker
+from packtrain.planning.search.request import PlanRequest
 from packtrain.planning.values.computers import CPU, Device, LinkProfile, Site
 from packtrain.planning.values.names import LOCAL
 from packtrain.planning.values.plan import Placement, Plan
@@ -20,10 +20,10 @@ _NEWCOMER = "another=computer"
 _GROWTH = 1.5
 
 
-def explain_refusal(planner: Planner, plan: Plan) -> str:
-    request, short, context = planner.request, planner.shortfalls(plan), plan.options.context_length
+def explain_refusal(picker: LayoutPicker, plan: Plan) -> str:
+    request, short, context = picker.request, picker.shortfalls(plan), plan.options.context_length
     remedies = []
-    if shorter := _longest_context(planner, below=context):
+    if shorter := _longest_context(picker, below=context):
         remedies.append(f"a context of {shorter:,} tokens")
     smaller_cache = replace(request.placement, kv_type="q8_0")
     if request.placement.kv_type == "f16" and _fits(request, request.sites, smaller_cache, context):
@@ -54,21 +54,21 @@ def _how_short(device: Device, size: int) -> str:
     return f"{device.id} is {format_size(size)} short under {whose} limit"
 
 
-def _longest_context(planner: Planner, below: int) -> int | None:
+def _longest_context(picker: LayoutPicker, below: int) -> int | None:
     contexts = [each for each in CONTEXTS if each < below]
-    if not contexts or not planner.fits(contexts[0]):
+    if not contexts or not picker.fits(contexts[0]):
         return None
-    return contexts[bisect.bisect_left(contexts, True, lo=1, key=lambda each: not planner.fits(each)) - 1]
+    return contexts[bisect.bisect_left(contexts, True, lo=1, key=lambda each: not picker.fits(each)) - 1]
 
 
-def _fits_with_ram_of(site: Site, request: Request, context: int) -> bool:
+def _fits_with_ram_of(site: Site, request: PlanRequest, context: int) -> bool:
     if not site.withholds_cpu:
         return False
     sites = tuple(each.with_cpu_offered() if each is site else each for each in request.sites)
     return _fits(request, sites, request.placement, context)
 
 
-def _memory_to_add(request: Request, placement: Placement, plan: Plan, missing: int) -> int | None:
+def _memory_to_add(request: PlanRequest, placement: Placement, plan: Plan, missing: int) -> int | None:
     """None if no computer would help, as when the runner's own node is what is short."""
     # It needs a work buffer too, and takes whole layers.
     overhead = (
@@ -91,7 +91,7 @@ def _rounded_up(size: int) -> int:
     return int(math.ceil(size / step) * step)
 
 
-def _with_newcomer(request: Request, size: int) -> tuple[Site, ...]:
+def _with_newcomer(request: PlanRequest, size: int) -> tuple[Site, ...]:
     """Paired with this computer, or introduced to the one that has the file."""
     holder = request.site(LOCAL).holder
     cpu = Device(CPU, "", size, size, uses_ram=True, node=_NEWCOMER)
@@ -106,8 +106,8 @@ def _with_newcomer(request: Request, size: int) -> tuple[Site, ...]:
     )
 
 
-def _fits(request: Request, sites: tuple[Site, ...], placement: Placement, context: int) -> bool:
+def _fits(request: PlanRequest, sites: tuple[Site, ...], placement: Placement, context: int) -> bool:
     try:
-        return Planner(Request(request.model, sites, placement)).fits(context)
+        return LayoutPicker(PlanRequest(request.model, sites, placement)).fits(context)
     except PacktrainError:
         return False

@@ -15,7 +15,7 @@ from packtrain.planning.values.plan import Memory, Plan
 from packtrain.processes.child import child_process
 from packtrain.processes.roles import Role
 from packtrain.protocol.content import Manifest
-from packtrain.protocol.framing import M, Message, Progress, plain_problem
+from packtrain.protocol.framing import M, Message, Progress, sanitised_problem
 from packtrain.protocol.gate import Reserve
 from packtrain.protocol.runner import (
     OWNER,
@@ -123,8 +123,8 @@ class RunnerSession:
             return self._finish(request_id, event, f"{event.ending}; {prompt}, {event.tokens} written")
         if isinstance(event, Rejected):
             # Not its words, which may quote the request.
-            error = RejectedError(plain_problem(event.problem), fault=event.fault)
-            return self._finish(request_id, error, f"rejected ({event.fault or 'engine'})")
+            error = RejectedError(sanitised_problem(event.problem), bad_part=event.bad_part)
+            return self._finish(request_id, error, f"rejected ({event.bad_part or 'engine'})")
         scope, inbox = self._requests[request_id]
         inbox.put_nowait(event)
         if isinstance(event, PromptInfo | Holding):
@@ -183,7 +183,7 @@ def _check_room(plan: Plan, confirmed: dict[str, Memory]) -> None:
         devices, {each.id: Memory(confirmed[each.id].total - each.excess_bytes) for each in devices}
     )
     if plan.cost.overflow_bytes:
-        short.pop(plan.layout.host.id, None)
+        short.pop(plan.layout.runner_cpu.id, None)
     excess = {each: use.total - plan.memory[each].total for each, use in confirmed.items()}
     for device_id, size in short.items():
         raise UnderestimateError(

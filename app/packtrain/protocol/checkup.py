@@ -16,7 +16,7 @@ class Checkup(Message, frozen=True):
     deadline_s: float = 240.0
 
 
-class Outcome(Message, frozen=True):
+class StepResult(Message, frozen=True):
     """What one step showed."""
 
     subject: str

@@ -37,7 +37,7 @@ class MeasureDevice(Message, frozen=True):
 
 
 class MeasureServer(Message, frozen=True):
-    """Checks and measures a device of a plain rpc-server."""
+    """Checks and measures a device of a stock rpc-server."""
 
     device: Device
 

@@ -35,7 +35,7 @@ class Failure(Message, frozen=True):
         return cls(error.problem, error.lost, excess)
 
     def error(self) -> PacktrainError:
-        problem, lost = plain_problem(self.problem), tuple(map(plain_text, self.lost[:MAX_LOST]))
+        problem, lost = sanitised_problem(self.problem), tuple(map(sanitised_text, self.lost[:MAX_LOST]))
         if problem.kind == "refusal":
             return PacktrainError(problem, lost=lost)
         if problem.kind == "underestimate":
@@ -51,20 +51,22 @@ class Progress(Message, frozen=True):
 M = TypeVar("M", bound=Message)
 
 
-def plain_text(text: str) -> str:
+def sanitised_text(text: str) -> str:
     """One short, printable line of what another computer said."""
     line = " ".join(text[: 2 * MAX_TEXT_LENGTH].split())
     return "".join(filter(str.isprintable, line))[:MAX_TEXT_LENGTH]
 
 
-def plain_problem(problem: Problem) -> Problem:
+def sanitised_problem(problem: Problem) -> Problem:
     """The same for each part of a problem. No command takes more than two names."""
     if isinstance(remedy := problem.remedy, Command):
-        remedy = Command(remedy.name, tuple(map(plain_text, remedy.arguments[:2])))
+        remedy = Command(remedy.name, tuple(map(sanitised_text, remedy.arguments[:2])))
     else:
-        remedy = plain_text(remedy)
-    plain = Problem(plain_text(problem.cause), remedy, problem.kind, plain_text(problem.detail))
-    return plain if len(str(plain)) <= MAX_TEXT_LENGTH else Problem(plain_text(str(plain)), kind=plain.kind)
+        remedy = sanitised_text(remedy)
+    clean = Problem(sanitised_text(problem.cause), remedy, problem.kind, sanitised_text(problem.detail))
+    return (
+        clean if len(str(clean)) <= MAX_TEXT_LENGTH else Problem(sanitised_text(str(clean)), kind=clean.kind)
+    )
 
 
 def encode(message: Message) -> bytes:

@@ -153,8 +153,8 @@ class ShareOptions(Message, frozen=True):
     is_announced: bool = True
 
 
-class Steer(Message, frozen=True):
-    """Makes a connection the owner's. The gate sends Sharing on every change, and for each Steer."""
+class WatchSharing(Message, frozen=True):
+    """Makes a connection the owner's. The gate sends Sharing on every change, and for each WatchSharing."""
 
 
 class SetPairing(Message, frozen=True):

@@ -68,7 +68,7 @@ class SurveyReport(Message, frozen=True):
     running: tuple[Running, ...]
 
 
-class Host(Message, frozen=True):
+class HostModel(Message, frozen=True):
     """Loads a model here, or attaches to the copy that is loaded. Runner messages follow both ways.
 
     With a manifest, the borrower has the file. Without, the library of `holder` has, or else the gate's.

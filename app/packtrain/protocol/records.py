@@ -15,8 +15,8 @@ FULL_RECORD = 256 * KB
 MAX_RECORD = 2 * MB
 
 
-class Kind(IntEnum):
-    PLAIN = 0
+class RecordKind(IntEnum):
+    UNCOMPRESSED = 0
     COMPRESSED = 1
     # Stands for bytes of the model, which the far end has or can fetch.
     WEIGHTS = 2
@@ -39,7 +39,7 @@ class RecordWriter:
     def write_reference(self, chunk: int, start: int, size: int) -> None:
         self._send(
             self._take_pending()
-            + HEADER.pack(Kind.WEIGHTS, REFERENCE.size)
+            + HEADER.pack(RecordKind.WEIGHTS, REFERENCE.size)
             + REFERENCE.pack(chunk, start, size)
         )
 
@@ -48,13 +48,13 @@ class RecordWriter:
             self._send(self._take_pending())
 
     def _take_pending(self) -> bytes:
-        plain, self._pending = self._pending, bytearray()
-        if not plain:
+        uncompressed, self._pending = self._pending, bytearray()
+        if not uncompressed:
             return b""
-        compressed = self._compressor.compress(plain)
-        if len(compressed) < len(plain):
-            return HEADER.pack(Kind.COMPRESSED, len(compressed)) + compressed
-        return HEADER.pack(Kind.PLAIN, len(plain)) + plain
+        compressed = self._compressor.compress(uncompressed)
+        if len(compressed) < len(uncompressed):
+            return HEADER.pack(RecordKind.COMPRESSED, len(compressed)) + compressed
+        return HEADER.pack(RecordKind.UNCOMPRESSED, len(uncompressed)) + uncompressed
 
 
 class RecordReader:
@@ -83,11 +83,11 @@ class RecordReader:
         if length > MAX_RECORD:
             raise ProtocolError(f"a record of {length} bytes is over the limit")
         body = self._receive(length)
-        if kind == Kind.PLAIN:
+        if kind == RecordKind.UNCOMPRESSED:
             return body
-        if kind == Kind.COMPRESSED:
+        if kind == RecordKind.COMPRESSED:
             return self._decompress(body)
-        if kind == Kind.WEIGHTS and length == REFERENCE.size:
+        if kind == RecordKind.WEIGHTS and length == REFERENCE.size:
             return self._weights(*REFERENCE.unpack(body))
         raise ProtocolError(f"unknown record kind {kind}")
 

@@ -25,7 +25,7 @@ _NAME = slice(228, 292)
 _VALUE_BYTES = {0: 4, 1: 2, 26: 4, 27: 8, 30: 2}  # F32, F16, I32, I64, BF16
 
 
-class Command(IntEnum):
+class RpcCommand(IntEnum):
     """The commands that Packtrain uses.
 
     Left out: COMM_*, which open other ports, and those for tensor parallelism and the server's own cache.
@@ -57,51 +57,51 @@ def _exactly(size: int) -> range:
 
 
 BODY_SIZES = {
-    Command.ALLOC_BUFFER: _exactly(ALLOC_REQUEST.size),
-    Command.GET_ALIGNMENT: _exactly(4),
-    Command.GET_MAX_SIZE: _exactly(4),
-    Command.BUFFER_GET_BASE: _exactly(HANDLE.size),
-    Command.FREE_BUFFER: _exactly(HANDLE.size),
-    Command.BUFFER_CLEAR: _exactly(HANDLE.size + 1),
-    Command.SET_TENSOR: range(WRITE_START.size, TB),
-    Command.GET_TENSOR: _exactly(READ.size),
-    Command.COPY_TENSOR: _exactly(2 * TENSOR_BYTES),
-    Command.GRAPH_COMPUTE: range(20, MAX_GRAPH_BYTES),
-    Command.GET_DEVICE_MEMORY: _exactly(4),
-    Command.INIT_TENSOR: _exactly(TENSOR_BYTES),
-    Command.GET_ALLOC_SIZE: _exactly(4 + 11 * TENSOR_BYTES),
-    Command.HELLO: _exactly(TRANSPORT_OFFER_BYTES),
-    Command.DEVICE_COUNT: _exactly(0),
-    Command.GRAPH_RECOMPUTE: _exactly(12),
-    Command.MEMSET_TENSOR: _exactly(TENSOR_BYTES + 17),
-    Command.SET_TENSOR_2D: range(TENSOR_BYTES + 32, TB),
-    Command.GET_TENSOR_2D: _exactly(TENSOR_BYTES + 32),
+    RpcCommand.ALLOC_BUFFER: _exactly(ALLOC_REQUEST.size),
+    RpcCommand.GET_ALIGNMENT: _exactly(4),
+    RpcCommand.GET_MAX_SIZE: _exactly(4),
+    RpcCommand.BUFFER_GET_BASE: _exactly(HANDLE.size),
+    RpcCommand.FREE_BUFFER: _exactly(HANDLE.size),
+    RpcCommand.BUFFER_CLEAR: _exactly(HANDLE.size + 1),
+    RpcCommand.SET_TENSOR: range(WRITE_START.size, TB),
+    RpcCommand.GET_TENSOR: _exactly(READ.size),
+    RpcCommand.COPY_TENSOR: _exactly(2 * TENSOR_BYTES),
+    RpcCommand.GRAPH_COMPUTE: range(20, MAX_GRAPH_BYTES),
+    RpcCommand.GET_DEVICE_MEMORY: _exactly(4),
+    RpcCommand.INIT_TENSOR: _exactly(TENSOR_BYTES),
+    RpcCommand.GET_ALLOC_SIZE: _exactly(4 + 11 * TENSOR_BYTES),
+    RpcCommand.HELLO: _exactly(TRANSPORT_OFFER_BYTES),
+    RpcCommand.DEVICE_COUNT: _exactly(0),
+    RpcCommand.GRAPH_RECOMPUTE: _exactly(12),
+    RpcCommand.MEMSET_TENSOR: _exactly(TENSOR_BYTES + 17),
+    RpcCommand.SET_TENSOR_2D: range(TENSOR_BYTES + 32, TB),
+    RpcCommand.GET_TENSOR_2D: _exactly(TENSOR_BYTES + 32),
 }
 
 ANSWERED = frozenset(
     {
-        Command.ALLOC_BUFFER,
-        Command.GET_ALIGNMENT,
-        Command.GET_MAX_SIZE,
-        Command.BUFFER_GET_BASE,
-        Command.GET_TENSOR,
-        Command.COPY_TENSOR,
-        Command.GET_DEVICE_MEMORY,
-        Command.GET_ALLOC_SIZE,
-        Command.HELLO,
-        Command.DEVICE_COUNT,
-        Command.GET_TENSOR_2D,
+        RpcCommand.ALLOC_BUFFER,
+        RpcCommand.GET_ALIGNMENT,
+        RpcCommand.GET_MAX_SIZE,
+        RpcCommand.BUFFER_GET_BASE,
+        RpcCommand.GET_TENSOR,
+        RpcCommand.COPY_TENSOR,
+        RpcCommand.GET_DEVICE_MEMORY,
+        RpcCommand.GET_ALLOC_SIZE,
+        RpcCommand.HELLO,
+        RpcCommand.DEVICE_COUNT,
+        RpcCommand.GET_TENSOR_2D,
     }
 )
-STARTS_WORK = frozenset({Command.GRAPH_COMPUTE, Command.GRAPH_RECOMPUTE})
+STARTS_WORK = frozenset({RpcCommand.GRAPH_COMPUTE, RpcCommand.GRAPH_RECOMPUTE})
 
 # An empty offer keeps the link on TCP. The engine's own HELLO could move it to RDMA, around the tunnel.
-PLAIN_HELLO = REQUEST.pack(Command.HELLO, TRANSPORT_OFFER_BYTES) + bytes(TRANSPORT_OFFER_BYTES)
+STOCK_HELLO = REQUEST.pack(RpcCommand.HELLO, TRANSPORT_OFFER_BYTES) + bytes(TRANSPORT_OFFER_BYTES)
 
 _BY_NUMBER = {command.value: (command, sizes) for command, sizes in BODY_SIZES.items()}
 
 
-def parse_request(header: bytes) -> tuple[Command, int]:
+def parse_request(header: bytes) -> tuple[RpcCommand, int]:
     number, size = REQUEST.unpack(header)
     if number not in _BY_NUMBER:
         raise ProtocolError(f"RPC command {number} is not allowed")
@@ -111,7 +111,7 @@ def parse_request(header: bytes) -> tuple[Command, int]:
     return command, size
 
 
-def request(command: Command, body: bytes) -> bytes:
+def request(command: RpcCommand, body: bytes) -> bytes:
     return REQUEST.pack(command, len(body)) + body
 
 
@@ -119,7 +119,7 @@ def tensor_name(tensor: bytes) -> bytes:
     return tensor[_NAME].partition(b"\0")[0]
 
 
-def plain_tensor_size(tensor: bytes) -> int | None:
+def unquantised_tensor_size(tensor: bytes) -> int | None:
     """The bytes that it spans, unless it is quantised."""
     kind, *shape = _SHAPE.unpack_from(tensor)
     counts, strides = shape[:4], shape[4:]

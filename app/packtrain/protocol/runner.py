@@ -12,10 +12,10 @@ from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Message, Progress
 from packtrain.protocol.gate import Address, Contact
 
-Role = Literal["system", "user", "assistant", "tool"]
+MessageRole = Literal["system", "user", "assistant", "tool"]
 Ending = Literal["finished", "stopped", "max_tokens", "context_full"]
 # The part of a request that is at fault. "context" is a prompt that does not fit.
-Fault = Literal["", "context", "messages", "prompt", "schema", "tools", "logit_bias"]
+RequestPart = Literal["", "context", "messages", "prompt", "schema", "tools", "logit_bias"]
 RequestId = Annotated[str, Meta(pattern=r"\A[\w-]{0,32}\Z")]
 # The scope of the user's own requests.
 OWNER = ""
@@ -32,7 +32,7 @@ class Load(Message, frozen=True):
     header: ModelHeader
     plan: Plan
     lenders: tuple[Contact, ...]
-    # Plain rpc-servers. A gate names none, so no borrower can make its runner dial an address.
+    # Stock rpc-servers. A gate names none, so no borrower can make its runner dial an address.
     servers: tuple[Address, ...] = ()
 
 
@@ -96,7 +96,7 @@ class ToolCall(Struct, frozen=True):
 
 
 class ChatMessage(Struct, frozen=True):
-    role: Role
+    role: MessageRole
     content: str
     # An assistant's.
     calls: tuple[ToolCall, ...] = ()
@@ -225,7 +225,7 @@ class Rejected(Message, frozen=True):
     """This request cannot be served, but the model is still loaded."""
 
     problem: Problem
-    fault: Fault = ""
+    bad_part: RequestPart = ""
 
 
 ReplyEvent = Token | Progress | PromptInfo | Queued | Holding | Done
@@ -241,6 +241,6 @@ class ReplyPart(Message, frozen=True):
 class RejectedError(PacktrainError):
     """The same, raised."""
 
-    def __init__(self, cause: str | Problem, remedy: str = "", fault: Fault = "") -> None:
+    def __init__(self, cause: str | Problem, remedy: str = "", bad_part: RequestPart = "") -> None:
         super().__init__(cause, remedy)
-        self.fault = fault
+        self.bad_part = bad_part

@@ -2,13 +2,13 @@
 
 import asyncio
 
-from packtrain.sharing.context import Estate
+from packtrain.sharing.context import GateContext
 from packtrain.system.awake import LOOK_EVERY_S, staying_awake
 
 
-async def stay_awake(estate: Estate) -> None:
+async def stay_awake(gate: GateContext) -> None:
     def is_wanted() -> bool:
-        return any(not loan.parked for loan in estate.ledger.loans()) and estate.settings().stay_awake
+        return any(not loan.parked for loan in gate.ledger.loans()) and gate.settings().stay_awake
 
     while True:
         while not is_wanted():

@@ -30,7 +30,7 @@ from packtrain.store.store import Store
 FRESH_S = 3.0
 
 
-class Estate:
+class GateContext:
     def __init__(self, home: Home, inventory: Inventory, options: ShareOptions) -> None:
         self.home = home
         self._database = Database(home.database)
@@ -61,13 +61,13 @@ class Estate:
         self.owner_loads = OwnerLoads(home, self.ledger)
 
     @classmethod
-    async def open(cls, home: Home, options: ShareOptions) -> "Estate":
+    async def open(cls, home: Home, options: ShareOptions) -> "GateContext":
         """With this computer's devices, and the models that its owner has loaded already."""
         allocated, inventory = allocated_by_owner(home), await list_devices()
-        estate = cls(home, inventory, options)
-        await estate.owner_loads.look()
-        estate.ledger.note_memory(inventory, allocated)
-        return estate
+        gate = cls(home, inventory, options)
+        await gate.owner_loads.look()
+        gate.ledger.note_memory(inventory, allocated)
+        return gate
 
     @property
     def name(self) -> str:

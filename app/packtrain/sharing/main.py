@@ -17,13 +17,13 @@ from packtrain.network.ports import PortError
 from packtrain.processes.channel import Channel
 from packtrain.processes.parent import Parent
 from packtrain.protocol.gate import Acknowledged, Contact, PairBegin, ShareOptions, Welcome
-from packtrain.sharing.access.borrower_service import Borrowers
+from packtrain.sharing.access.borrower_service import BorrowerService
 from packtrain.sharing.access.identity_copies import watch_for_copies
-from packtrain.sharing.access.listener import Door, Services, listen
-from packtrain.sharing.access.owner_service import Owners
+from packtrain.sharing.access.listener import GateServices, Listener, listen
+from packtrain.sharing.access.owner_service import OwnerService
 from packtrain.sharing.access.pairing_window import PairingWindow
 from packtrain.sharing.awake import stay_awake
-from packtrain.sharing.context import Estate
+from packtrain.sharing.context import GateContext
 from packtrain.sharing.memory.pressure import relieve_pressure
 from packtrain.storage.disk import DiskReserve
 from packtrain.storage.home import Home
@@ -54,50 +54,52 @@ async def share(parent: Parent, options: ShareOptions) -> None:
         hosts = announced_hosts()
         listeners = listen(listening_hosts(hosts), options.port)
         port = listeners[0].getsockname()[1]
-        estate, background = await Estate.open(home, options), Background()
-        owners = Owners(estate, hosts, port)
-        borrowers = Borrowers(estate, background)
-        services = Services(
-            lambda: (peer.certificate for peer in estate.peers.all() if peer.borrows),
-            functools.partial(_serve_pairing, estate, owners.pairing),
-            owners.serve,
+        gate, background = await GateContext.open(home, options), Background()
+        owner_service = OwnerService(gate, hosts, port)
+        borrowers = BorrowerService(gate, background)
+        services = GateServices(
+            lambda: (peer.certificate for peer in gate.peers.all() if peer.borrows),
+            functools.partial(_serve_pairing, gate, owner_service.pairing),
+            owner_service.serve,
             borrowers.serve,
             borrowers.serve_bulk,
-            owners.note_version,
+            owner_service.note_version,
         )
-        door = Door(estate.identity, services, background)
+        listener = Listener(gate.identity, services, background)
         try:
-            door.open(listeners)
+            listener.open(listeners)
             for duty in (
-                owners.keep_telling(),
-                estate.measure(),
-                estate.owner_loads.keep_looking(),
-                relieve_pressure(estate),
-                stay_awake(estate),
+                owner_service.keep_telling(),
+                gate.measure(),
+                gate.owner_loads.keep_looking(),
+                relieve_pressure(gate),
+                stay_awake(gate),
             ):
                 background.start(duty)
             if options.is_announced:
-                background.start(_be_findable(estate, owners, door, port))
+                background.start(_be_findable(gate, owner_service, listener, port))
             DiskReserve(home.root).spend_on(lambda: home.sharing_port.write_text(str(port)))
             parent.send(Acknowledged())
-            await owners.stopping.wait()
+            await owner_service.stopping.wait()
         finally:
             home.sharing_port.unlink(missing_ok=True)
             await background.close()
 
 
-async def _be_findable(estate: Estate, owners: Owners, door: Door, port: int) -> None:
+async def _be_findable(gate: GateContext, owner_service: OwnerService, listener: Listener, port: int) -> None:
     while True:
         hosts = await current_hosts()
-        owners.hosts = tuple(hosts)
-        owners.renamed.clear()
-        owners.tell()
+        owner_service.hosts = tuple(hosts)
+        owner_service.renamed.clear()
+        owner_service.tell()
         try:
-            door.move_to(listening_hosts(hosts), port)
+            listener.move_to(listening_hosts(hosts), port)
             async with announced(
-                hosts, port, fingerprint(estate.identity.certificate), estate.name, estate.instance
+                hosts, port, fingerprint(gate.identity.certificate), gate.name, gate.instance
             ):
-                await first_of(hosts_changed(hosts), owners.renamed.wait(), watch_for_copies(estate, hosts))
+                await first_of(
+                    hosts_changed(hosts), owner_service.renamed.wait(), watch_for_copies(gate, hosts)
+                )
         except (OSError, PortError) as error:
             log.warning("Cannot announce this computer on %s: %s", hosts, error)
             await hosts_changed(hosts)
@@ -112,16 +114,16 @@ def _sharing_lock(home: Home) -> Iterator[None]:
         raise PacktrainError("Another Packtrain is already sharing this computer", "stop it first") from None
 
 
-async def _serve_pairing(estate: Estate, pairing: PairingWindow, channel: Channel) -> None:
-    identity = estate.identity
-    channel.send(Welcome(estate.name))
+async def _serve_pairing(gate: GateContext, pairing: PairingWindow, channel: Channel) -> None:
+    identity = gate.identity
+    channel.send(Welcome(gate.name))
     async with asyncio.timeout(EXCHANGE_DEADLINE_S):
         begin = await channel.receive(PairBegin)
         if begin.certificate == identity.certificate:
             raise PacktrainError("That is this computer", "pair with another one")
         with pairing.attempt() as code:
             proof = await answer_pairing(channel, identity, begin, code)
-    contact, peers = Contact(begin.name, begin.certificate, ()), estate.peers
+    contact, peers = Contact(begin.name, begin.certificate, ()), gate.peers
     peer = peers.add(contact, lends=False, borrows=True)
     if begin.mutual:
         # Only the borrower's word, so it counts as an introduction of itself until the owner takes it up.

@@ -28,7 +28,7 @@ class Settings(msgspec.Struct, frozen=True):
     last_model: str = ""
     # Folders and files, besides the home folder's own models.
     library_paths: tuple[str, ...] = ()
-    # Plain rpc-servers that the user has added, as HOST:PORT.
+    # Stock rpc-servers that the user has added, as HOST:PORT.
     rpc_servers: tuple[str, ...] = ()
     # Whether borrowers see the library.
     list_models: bool = True

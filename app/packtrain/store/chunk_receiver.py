@@ -22,7 +22,7 @@ WINDOW = 8
 RECENT_CHUNKS = 4
 
 
-class Weights:
+class ChunkReceiver:
     """Every chunk that it gives out has just been verified. Safe to use from any thread."""
 
     def __init__(
@@ -211,9 +211,9 @@ class Weights:
 
 
 @contextlib.asynccontextmanager
-async def open_weights(
+async def open_receiver(
     library: Library, store: Store, manifest: Manifest, name: str
-) -> AsyncIterator[Weights]:
+) -> AsyncIterator[ChunkReceiver]:
     own = await library.paths_with(manifest)
     own_file_id = file_id(stamp_of(own)) if own else ""
     with contextlib.ExitStack() as resources:
@@ -226,6 +226,6 @@ async def open_weights(
             replica = await asyncio.shield(pinning)
         finally:
             await asyncio.wait([pinning])
-        weights = Weights(manifest, store, replica, files, own_file_id)
+        weights = ChunkReceiver(manifest, store, replica, files, own_file_id)
         resources.callback(weights.close)
         yield weights

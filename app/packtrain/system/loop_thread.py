@@ -69,6 +69,6 @@ class LoopThread:
             runner.run(self.resources.aclose())
 
 
-def run_apart(work: Coroutine[Any, Any, T]) -> T:
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     with contextlib.closing(LoopThread()) as loop:
         return loop.call(work)

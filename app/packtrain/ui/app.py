@@ -49,7 +49,7 @@ def run_window(*, at_login: bool = False) -> None:
         window = Window(controls)
         if sys.platform == "darwin":
             app_nap = AppNap()
-            controls.store.changed.connect(app_nap.show_state)
+            controls.keeper.changed.connect(app_nap.show_state)
         if home and only:
             only.on_knock(window.come_forward)
             remember_layout(window, home)

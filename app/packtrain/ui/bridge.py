@@ -20,7 +20,7 @@ from packtrain.ui.wording import worded
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Command = Callable[[Node], Awaitable[T]]
+NodeCall = Callable[[Node], Awaitable[T]]
 
 CLOSE_DEADLINE_S = 10.0
 
@@ -54,7 +54,7 @@ class Bridge(QObject):
 
     def run(
         self,
-        command: Command[T],
+        command: NodeCall[T],
         on_error: Callable[[str], object],
         on_done: Callable[[T], object] = lambda result: None,
     ) -> Job:

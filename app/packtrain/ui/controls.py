@@ -17,38 +17,38 @@ from packtrain.ui.actions.recommending import RecommendActions
 from packtrain.ui.actions.serving import ServeActions
 from packtrain.ui.actions.sharing import ShareActions
 from packtrain.ui.bridge import Bridge
-from packtrain.ui.state_keeper import Store
+from packtrain.ui.state_keeper import StateKeeper
 
 
 class Controls:
     def __init__(self) -> None:
-        self.store = Store()
-        self.bridge = Bridge(self.store.take)
-        self.sharing = ShareActions(self.store, self.bridge)
-        self.pairing = PairActions(self.store, self.bridge)
-        self.loading = LoadActions(self.store, self.bridge)
-        self.chat = ChatActions(self.store, self.bridge, self.loading)
-        self.models = ModelActions(self.store, self.bridge, self.loading)
-        self.recommending = RecommendActions(self.store, self.bridge)
-        self.history = HistoryActions(self.store, self.bridge, self.chat)
-        self.examining = ExamineActions(self.store, self.bridge)
-        self.settings = SettingsActions(self.store, self.bridge)
-        self.serving = ServeActions(self.store, self.bridge)
-        self._faults = _FaultReporter(self.store, self.bridge)
+        self.keeper = StateKeeper()
+        self.bridge = Bridge(self.keeper.take)
+        self.sharing = ShareActions(self.keeper, self.bridge)
+        self.pairing = PairActions(self.keeper, self.bridge)
+        self.loading = LoadActions(self.keeper, self.bridge)
+        self.chat = ChatActions(self.keeper, self.bridge, self.loading)
+        self.models = ModelActions(self.keeper, self.bridge, self.loading)
+        self.recommending = RecommendActions(self.keeper, self.bridge)
+        self.history = HistoryActions(self.keeper, self.bridge, self.chat)
+        self.examining = ExamineActions(self.keeper, self.bridge)
+        self.settings = SettingsActions(self.keeper, self.bridge)
+        self.serving = ServeActions(self.keeper, self.bridge)
+        self._faults = _FaultReporter(self.keeper, self.bridge)
 
     def start(self) -> None:
         async def read(node: Node) -> tuple[Settings, Path]:
             return node.settings(), node.home.log
 
         def watch(found: tuple[Settings, Path]) -> None:
-            self.store.update(settings=found[0], log=found[1])
+            self.keeper.update(settings=found[0], log=found[1])
             self.history.start()
             self.recommending.start()
-            self.bridge.run(Node.watch, self.store.report)
+            self.bridge.run(Node.watch, self.keeper.report)
             self.serving.follow(found[0])
 
         logging.getLogger("packtrain").addHandler(self._faults)
-        self.bridge.run(read, self.store.report, watch)
+        self.bridge.run(read, self.keeper.report, watch)
 
     def close(self) -> None:
         logging.getLogger("packtrain").removeHandler(self._faults)
@@ -58,13 +58,13 @@ class Controls:
 class _FaultReporter(logging.Handler):
     """Shows every exception that is logged as an error, on whichever thread."""
 
-    def __init__(self, store: Store, bridge: Bridge) -> None:
+    def __init__(self, keeper: StateKeeper, bridge: Bridge) -> None:
         super().__init__(logging.ERROR)
-        self._store = store
+        self._keeper = keeper
         self._bridge = bridge
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.exc_info and (error := record.exc_info[1]):
             cause = f"{type(error).__name__}: {error}"[:200]
             problem = f"Something unexpected went wrong ({cause}); the log has the details."
-            self._bridge.post(partial(self._store.report, problem))
+            self._bridge.post(partial(self._keeper.report, problem))

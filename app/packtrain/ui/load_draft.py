@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from packtrain.models.library import Model
+from packtrain.models.library import FoundModel
 from packtrain.node.library.finder import ListedModel
 from packtrain.node.loading.forecast import Forecast
 from packtrain.node.loading.snapshot import PoolSnapshot
@@ -22,7 +22,7 @@ class LoadDraft(Struct, frozen=True):
     is_browsing: bool = True
     # A MODEL as on the command line.
     name: str = ""
-    model: Model | None = None
+    model: FoundModel | None = None
     snapshot: PoolSnapshot | None = None
     # As the user left it, now or last time. It may name devices that are away.
     choice: Placement = Placement()
@@ -68,7 +68,7 @@ class LoadDraft(Struct, frozen=True):
         return ((self.devices[0].id, self.layers),)
 
 
-def in_earnest(placement: Placement) -> Placement:
+def without_ui_placeholders(placement: Placement) -> Placement:
     """Without what only the controls need: sliders at zero, blank rules, and Automatic's ticks in Manual."""
     return replace(
         placement,

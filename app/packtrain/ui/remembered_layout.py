@@ -11,15 +11,15 @@ _PANELS = ("shows_sidebar", "shows_computers")
 def remember_layout(window: Window, home: Home) -> None:
     """Restores it now, and notes it when the window closes."""
     saved = QSettings(str(home.root / "window.ini"), QSettings.Format.IniFormat, window)
-    store = window.controls.store
+    keeper = window.controls.keeper
     if isinstance(geometry := saved.value("geometry"), QByteArray):
         window.restoreGeometry(geometry)
-    store.update(**{panel: saved.value(panel, True, bool) for panel in _PANELS})
+    keeper.update(**{panel: saved.value(panel, True, bool) for panel in _PANELS})
 
     def note() -> None:
         saved.setValue("geometry", window.saveGeometry())
         for panel in _PANELS:
-            saved.setValue(panel, getattr(store.state, panel))
+            saved.setValue(panel, getattr(keeper.state, panel))
         saved.sync()
 
     window.was_hidden.connect(note)

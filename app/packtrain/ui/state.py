@@ -18,7 +18,7 @@ from packtrain.node.loading.model_state import ActiveModel, ModelState, Ready, R
 from packtrain.planning.values.computers import CPU, Device
 from packtrain.planning.values.names import LOCAL
 from packtrain.planning.values.plan import Plan
-from packtrain.protocol.checkup import Outcome
+from packtrain.protocol.checkup import StepResult
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Sharing
 from packtrain.protocol.runner import Queued
@@ -54,7 +54,7 @@ class SettingsPage(Struct, frozen=True):
 class FullCheck(Struct, frozen=True):
     """What the open Diagnose dialog shows once the full check was asked for."""
 
-    outcomes: tuple[Outcome, ...] = ()
+    outcomes: tuple[StepResult, ...] = ()
     # None once it has ended.
     progress: Progress | None = None
     is_finished: bool = False

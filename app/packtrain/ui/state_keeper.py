@@ -13,7 +13,7 @@ FRAME_S = 1 / 20
 REST_FACTOR = 5
 
 
-class Store(QObject):
+class StateKeeper(QObject):
     changed = Signal(object)
 
     def __init__(self) -> None:
@@ -24,9 +24,9 @@ class Store(QObject):
         self._rest_s = FRAME_S
 
     def update(self, **changes: object) -> None:
-        self.become(replace(self.state, **changes))
+        self.set_state(replace(self.state, **changes))
 
-    def become(self, state: State) -> None:
+    def set_state(self, state: State) -> None:
         if state != self.state:
             self.state = state
             self._announce()
@@ -37,7 +37,7 @@ class Store(QObject):
     def take(self, event: Event) -> None:
         """Events that come hundreds to the second are shown together, a frame at a time."""
         if not isinstance(event, Text | PromptProgress | LoadProgress):
-            self.become(after(self.state, event))
+            self.set_state(after(self.state, event))
             return
         self.state = after(self.state, event)
         if not self._next_frame.isActive():

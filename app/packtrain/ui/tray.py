@@ -28,8 +28,8 @@ class Tray(QSystemTrayIcon):
         self.setContextMenu(menu)
         self.activated.connect(self._clicked)
         window.on_close = self._closed
-        window.controls.store.changed.connect(self.show_state)
-        self.show_state(window.controls.store.state)
+        window.controls.keeper.changed.connect(self.show_state)
+        self.show_state(window.controls.keeper.state)
 
     def show_state(self, state: State) -> None:
         self.status.setText(_status(state))
@@ -42,7 +42,7 @@ class Tray(QSystemTrayIcon):
             self._window.come_forward()
 
     def _closed(self) -> None:
-        state = self._window.controls.store.state
+        state = self._window.controls.keeper.state
         if not state.sharing and state.sharing_change != "starting":
             self._on_quit()
 

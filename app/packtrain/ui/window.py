@@ -38,13 +38,15 @@ class Window(QWidget):
     def __init__(self, controls: Controls) -> None:
         super().__init__()
         self.controls = controls
-        self._shown = controls.store.state
+        self._shown = controls.keeper.state
         self.on_close: Callable[[], object] = lambda: None
         self.setWindowTitle("Packtrain")
         self.setMinimumSize(1040, 560)
         self.resize(1260, 680)
         self._open_log = Button("Open the log", self._show_log)
-        dismiss = Button("Dismiss", lambda: controls.store.report(""), icon="x", kind="quiet", icon_only=True)
+        dismiss = Button(
+            "Dismiss", lambda: controls.keeper.report(""), icon="x", kind="quiet", icon_only=True
+        )
         self.problem = Notice(self._open_log, dismiss)
         self._banner = frame("header", row(self.problem, margins=(12, 12)))
         self.sidebar = Sidebar(controls, self._show_log)
@@ -64,11 +66,11 @@ class Window(QWidget):
         self.findings_dialog = FindingsDialog(self, controls.examining)
         self.settings_dialog = SettingsDialog(self, controls.settings, controls.serving)
         self.options_dialog = OptionsDialog(self, controls.chat)
-        self.about_dialog = AboutDialog(self, lambda: controls.store.update(shows_about=False))
+        self.about_dialog = AboutDialog(self, lambda: controls.keeper.update(shows_about=False))
         ModelDrops(self, controls.models.add, only_gguf=True)
         self._add_shortcuts()
-        controls.store.changed.connect(self.show_state)
-        self.show_state(controls.store.state)
+        controls.keeper.changed.connect(self.show_state)
+        self.show_state(controls.keeper.state)
         self.chat.composer.setFocus()
 
     def show_state(self, state: State) -> None:
@@ -125,10 +127,10 @@ class Window(QWidget):
             QShortcut(QKeySequence(keys), self).activated.connect(action)
 
     def _begin_search(self) -> None:
-        self.controls.store.update(shows_sidebar=True)
+        self.controls.keeper.update(shows_sidebar=True)
         self.sidebar.search.setFocus()
         self.sidebar.search.selectAll()
 
     def _show_log(self) -> None:
-        if log := self.controls.store.state.log:
+        if log := self.controls.keeper.state.log:
             QDesktopServices.openUrl(QUrl.fromLocalFile(log))

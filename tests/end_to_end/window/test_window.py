@@ -147,7 +147,7 @@ def test_a_killed_child_costs_no_text_and_the_reply_goes_on_by_itself(user, pair
     kept = exchange.reply.markdown
     [victim] = children_in_role(role)
     shown = []  # a reload can be over between two looks
-    user.window.controls.store.changed.connect(lambda _: shown.append(user.chat.header.where.text()))
+    user.window.controls.keeper.changed.connect(lambda _: shown.append(user.chat.header.where.text()))
     victim.kill()
     until(lambda: "Loading again…" in shown)
     assert user.chat.header.eject.isVisible()

@@ -31,7 +31,7 @@ def one_core():
 def test_the_full_check_can_be_stopped_run_again_and_saved(one_core, user, home, tmp_path, monkeypatch):
     smallest = functools.partial(Checkup, most_model_bytes=0)
     monkeypatch.setattr(node, "check_fully", functools.partial(node.check_fully, make_request=smallest))
-    dialog, store = user.window.findings_dialog, user.window.controls.store
+    dialog, keeper = user.window.findings_dialog, user.window.controls.keeper
     click(user.window.computers.diagnose)
     click(dialog.full)
     until(lambda: children_in_role("checkup"))
@@ -46,7 +46,7 @@ def test_the_full_check_can_be_stopped_run_again_and_saved(one_core, user, home,
         for gate in children_in_role("gate"):
             with contextlib.suppress(psutil.Error):
                 listening.update((each.type, each.laddr.ip) for each in gate.net_connections())
-        return store.state.full_check.is_finished
+        return keeper.state.full_check.is_finished
 
     until(is_finished, timeout=200)
     # No UDP, so it announced nothing.
@@ -56,8 +56,8 @@ def test_the_full_check_can_be_stopped_run_again_and_saved(one_core, user, home,
         assert shown[f"CPU, {way}"].is_fine, shown[f"CPU, {way}"].text
         assert all(each in shown[f"CPU, {way}"].text for each in ("Answers match", "predicted", "resident"))
     assert not (home.root / "checkup").exists()
-    assert not store.state.sharing
-    assert not [each for each in store.state.computers if each.lends or each.borrows]
+    assert not keeper.state.sharing
+    assert not [each for each in keeper.state.computers if each.lends or each.borrows]
 
     user.choose_path(dialog.save, tmp_path / "report.txt")
     until(lambda: dialog.remark.text().startswith("Saved as"))

@@ -61,14 +61,14 @@ PLACES = {
 def test_oversized_text_is_refused_wherever_it_is(llama, place, characters):
     with pytest.raises(RejectedError, match="context holds 32,768") as refusal:
         fitted_prompt(llama, PLACES[place]("X" * characters))
-    assert refusal.value.fault == "context"
+    assert refusal.value.bad_part == "context"
     assert sum(llama.tokenized) < 4 * CONTEXT
 
 
 def test_a_chat_goes_on_after_an_oversized_message(llama):
     messages = (ChatMessage("user", "mule " * 1_500_000), ChatMessage("assistant", ""), HI)
-    _, reading = fitted_prompt(llama, Generate(messages, Sampling()))
-    assert reading.dropped_turns == 1
+    _, info = fitted_prompt(llama, Generate(messages, Sampling()))
+    assert info.dropped_turns == 1
     assert sum(llama.tokenized) < 8 * CONTEXT
 
 

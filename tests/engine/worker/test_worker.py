@@ -10,7 +10,7 @@ from packtrain.protocol.engine import StartWorker, WorkerReady
 
 def greet(port, first):
     with socket.create_connection(("127.0.0.1", port), 5) as connection:
-        connection.sendall(first + rpc.PLAIN_HELLO)
+        connection.sendall(first + rpc.STOCK_HELLO)
         with contextlib.suppress(ConnectionError):
             return connection.recv(100)
     return b""

@@ -9,7 +9,7 @@ from packtrain.errors import FaultError, PacktrainError
 from packtrain.network.stock.link import StockLink, parse_server
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from packtrain.units import GB
 from tests.support.stock_servers import EngineServer, ScriptedServer, list_server_devices, replies_of
 
@@ -62,7 +62,8 @@ def test_all_of_a_cpus_memory_is_not_believed_free_and_no_offer_reaches_the_engi
 
 @settings(max_examples=60)
 @given(
-    st.sampled_from([Command.HELLO, Command.DEVICE_COUNT, Command.GET_DEVICE_MEMORY]), st.binary(max_size=30)
+    st.sampled_from([RpcCommand.HELLO, RpcCommand.DEVICE_COUNT, RpcCommand.GET_DEVICE_MEMORY]),
+    st.binary(max_size=30),
 )
 def test_any_reply_gives_sound_devices_or_a_sentence(spoiled, body):
     honest = replies_of()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from packtrain.errors import ProtocolError
 from packtrain.network.tunnel.relay import Relay
 from packtrain.protocol import rpc
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 
 
 def request(command):
@@ -22,7 +22,7 @@ class Wire(io.BytesIO):
         self.flushes += 1
 
 
-@given(st.lists(st.tuples(st.sampled_from(Command), st.binary())))
+@given(st.lists(st.tuples(st.sampled_from(RpcCommand), st.binary())))
 def test_requests_and_replies_pass_unchanged_and_small_writes_are_joined(calls):
     requests = b"".join(request(command) for command, _ in calls)
     replies = b"".join(rpc.reply(reply) for command, reply in calls if command in rpc.ANSWERED)
@@ -42,4 +42,4 @@ def test_commands_that_we_do_not_use_never_pass(number):
 
 def test_a_request_of_the_wrong_size_never_passes():
     with pytest.raises(ProtocolError, match="cannot be"):
-        rpc.parse_request(rpc.REQUEST.pack(Command.GRAPH_COMPUTE, 2**40))
+        rpc.parse_request(rpc.REQUEST.pack(RpcCommand.GRAPH_COMPUTE, 2**40))

@@ -1,4 +1,4 @@
-"""Plain rpc-servers in plans and in recovery."""
+"""Stock rpc-servers in plans and in recovery."""
 
 import asyncio
 from contextlib import closing
@@ -15,7 +15,7 @@ from packtrain.planning.advice import warnings
 from packtrain.planning.values.computers import LinkProfile
 from packtrain.planning.values.plan import Placement, Rule
 from packtrain.protocol import rpc
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from tests.faults.counting_model import counted, write_counting_model
 from tests.support.nodes import STORY, borrow, events_of, greedy, last_reply, load, recorded_node
 from tests.support.random_models import write_random_model
@@ -174,13 +174,13 @@ async def test_a_device_that_fails_its_check_is_left_out(node, model, monkeypatc
 
 async def test_a_server_that_computes_wrongly_gets_no_layers(node, model):
     def spoiled(command, body):
-        if command == Command.HELLO:
+        if command == RpcCommand.HELLO:
             return rpc.reply(link.hello)
         link.socket.sendall(rpc.request(command, body))
         if command not in rpc.ANSWERED:
             return b""
         reply = replies.read(*rpc.REPLY.unpack(replies.read(rpc.REPLY.size)))
-        return rpc.reply(bytes(len(reply)) if command == Command.GET_TENSOR else reply)
+        return rpc.reply(bytes(len(reply)) if command == RpcCommand.GET_TENSOR else reply)
 
     with (
         closing(EngineServer()) as honest,

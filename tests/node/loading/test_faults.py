@@ -43,7 +43,7 @@ def kill_gate(computer):
 
 
 def devices(node):
-    return [each.id for each in node.manager.active.plan.layout.holders]
+    return [each.id for each in node.manager.active.plan.layout.devices_with_layers]
 
 
 def once(node, is_due, action):

@@ -17,16 +17,20 @@ async def test_old_turns_make_room_and_stay_out_across_a_recovery(node, computer
     node.chat.show(LONG_CHAT)
     await node.chat.send(STORY, TWELVE)
     whole = last_reply(node)
-    assert 64 < whole.reading.prompt_tokens <= 128
-    assert node.chat.conversation.first_read() == whole.reading.dropped_turns > 30
-    assert node.chat.conversation.context_used() == (whole.reading.prompt_tokens + 12) / 256
+    assert 64 < whole.prompt_details.prompt_tokens <= 128
+    assert node.chat.conversation.first_read() == whole.prompt_details.dropped_turns > 30
+    assert node.chat.conversation.context_used() == (whole.prompt_details.prompt_tokens + 12) / 256
 
     [runner] = children_in_role("runner")
     crash_after(node, 1)
     await node.chat.ask_again(40, STORY, TWELVE)
     again = last_reply(node)
-    assert (again.reading, again.reply, again.others) == (whole.reading, whole.reply, ((whole,),))
+    assert (again.prompt_details, again.reply, again.others) == (
+        whole.prompt_details,
+        whole.reply,
+        ((whole,),),
+    )
     assert children_in_role("runner") != [runner]
 
     follow_up = await node.chat.send("Go on.", greedy(1))
-    assert follow_up.reused_tokens >= whole.reading.prompt_tokens
+    assert follow_up.reused_tokens >= whole.prompt_details.prompt_tokens

@@ -1,4 +1,4 @@
-"""A door on loopback, with callers that misbehave."""
+"""A listener on loopback, with callers that misbehave."""
 
 import asyncio
 import contextlib
@@ -56,7 +56,7 @@ def guest(tmp_path):
 @pytest.fixture
 async def gate(owner, identity, guest, caplog):
     background, listeners = Background(), listener.listen([LOOPBACK], 0)
-    listener.Door(owner, Pings(identity, guest), background).open(listeners)
+    listener.Listener(owner, Pings(identity, guest), background).open(listeners)
     yield Contact("desk", owner.certificate, (Address(*listeners[0].getsockname()),))
     await background.close()
     assert not [each.message for each in caplog.get_records("call") if each.levelname == "ERROR"]
@@ -187,7 +187,7 @@ def test_a_handshake_that_outlasts_the_door_ends_quietly(owner, monkeypatch):
 
     async def open_and_close():
         background, listeners = Background(), listener.listen([LOOPBACK], 0)
-        listener.Door(owner, Pings(), background).open(listeners)
+        listener.Listener(owner, Pings(), background).open(listeners)
         with socket.create_connection(listeners[0].getsockname()) as caller:
             caller.sendall(Service.BULK)
             await eventually(began.is_set)

@@ -10,9 +10,9 @@ from aiohttp.typedefs import Handler
 from packtrain.api.http.access import check_caller
 from packtrain.api.http.listening import Listening
 from packtrain.api.openai.errors import ApiError, as_api_error
-from packtrain.api.openai.reply import Answer
-from packtrain.api.openai.requests import Asked, chat_request, completion_request
-from packtrain.api.openai.responses import ChatShape, CompletionShape, Json, Shape, listed_model
+from packtrain.api.openai.reply import ApiReply
+from packtrain.api.openai.requests import ApiRequest, chat_request, completion_request
+from packtrain.api.openai.responses import ChatBuilder, CompletionBuilder, Json, ResponseBuilder, listed_model
 from packtrain.errors import PacktrainError
 from packtrain.node.replies.serving import Serving
 from packtrain.system.tasks import Background
@@ -80,25 +80,27 @@ class _Api:
         return web.json_response(listed_model(await self._serving.name_of(request.match_info["name"])))
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
-        return await self._reply(request, chat_request(await _body(request)), ChatShape)
+        return await self._reply(request, chat_request(await _body(request)), ChatBuilder)
 
     async def complete(self, request: web.Request) -> web.StreamResponse:
-        return await self._reply(request, completion_request(await _body(request)), CompletionShape)
+        return await self._reply(request, completion_request(await _body(request)), CompletionBuilder)
 
-    async def _reply(self, request: web.Request, asked: Asked, kind: type[Shape]) -> web.StreamResponse:
-        model = await self._serving.name_of(asked.model) if asked.model.strip() else ""
-        answer, shape = Answer(asked), kind()
+    async def _reply(
+        self, request: web.Request, api_request: ApiRequest, kind: type[ResponseBuilder]
+    ) -> web.StreamResponse:
+        model = await self._serving.name_of(api_request.model) if api_request.model.strip() else ""
+        reply, builder = ApiReply(api_request), kind()
         # A task of its own, so that hanging up does not undo a load that the next try would only repeat.
-        self.writing.start(answer.write(self._serving, model, request.remote or "", shape.name_model))
+        self.writing.start(reply.write(self._serving, model, request.remote or "", builder.name_model))
         try:
-            if asked.stream:
-                return await _stream(request, answer, shape, asked.wants_usage)
-            pieces = [each async for batch in answer.batches() for each in batch]
-            return web.json_response(shape.whole(pieces, answer.finish_reason, answer.usage))
+            if api_request.stream:
+                return await _stream(request, reply, builder, api_request.wants_usage)
+            pieces = [each async for batch in reply.batches() for each in batch]
+            return web.json_response(builder.whole(pieces, reply.finish_reason, reply.usage))
         except PacktrainError as error:
             raise as_api_error(error, kind.PROMPT_FIELD) from error
         finally:
-            answer.stop.set()
+            reply.stop.set()
 
 
 async def _body(request: web.Request) -> bytes:
@@ -114,7 +116,7 @@ async def _body(request: web.Request) -> bytes:
 
 
 async def _stream(
-    request: web.Request, answer: Answer, shape: Shape, wants_usage: bool
+    request: web.Request, reply: ApiReply, builder: ResponseBuilder, wants_usage: bool
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
 
@@ -132,15 +134,15 @@ async def _stream(
         return True
 
     try:
-        async for pieces in answer.batches():
-            if not await send(response.write, _events(shape.chunks(pieces))):
+        async for pieces in reply.batches():
+            if not await send(response.write, _events(builder.chunks(pieces))):
                 return response
-        usage = [shape.usage_chunk(answer.usage)] if wants_usage else []
-        ending = _events([shape.last_chunk(answer.finish_reason), *usage]) + b"data: [DONE]\n\n"
+        usage = [builder.usage_chunk(reply.usage)] if wants_usage else []
+        ending = _events([builder.last_chunk(reply.finish_reason), *usage]) + b"data: [DONE]\n\n"
     except Exception as error:
         if not response.prepared:
             raise
-        ending = _events([_explained(error, shape.PROMPT_FIELD).body])
+        ending = _events([_explained(error, builder.PROMPT_FIELD).body])
     await send(response.write_eof, ending)
     return response
 

@@ -56,10 +56,10 @@ def as_api_error(error: PacktrainError, prompt_field: str = "messages") -> ApiEr
         case UnloadedError():
             message = "The model was unloaded in Packtrain; send the request again to load it."
             return ApiError(503, message, code="model_unloaded")
-        case RejectedError(fault="context"):
+        case RejectedError(bad_part="context"):
             return ApiError(400, str(error), param=prompt_field, code="context_length_exceeded")
-        case RejectedError(fault=""):
+        case RejectedError(bad_part=""):
             return ApiError(500, str(error))
         case RejectedError():
-            return invalid("response_format" if error.fault == "schema" else error.fault, str(error))
+            return invalid("response_format" if error.bad_part == "schema" else error.bad_part, str(error))
     return ApiError(503, str(error), code="model_unavailable")

@@ -8,8 +8,8 @@ from packtrain.protocol.runner import Sampling
 
 _USUAL = Sampling()
 
-Count = Annotated[int, Meta(ge=1, le=2**31)]
-Share = Annotated[float, Meta(ge=0, le=1)]
+PositiveCount = Annotated[int, Meta(ge=1, le=2**31)]
+Proportion = Annotated[float, Meta(ge=0, le=1)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
 TokenId = Annotated[int, Meta(ge=0, lt=2**31)]
 BiasedToken = Annotated[str, Meta(pattern=r"^[0-9]{1,9}\Z")]
@@ -35,7 +35,7 @@ class Call(Struct):
     type: Literal["function"] = "function"
 
 
-class Message(Struct):
+class MessageFields(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[Part] | None = None
     reasoning_content: str | None = None
@@ -85,11 +85,11 @@ class Fields(Struct, kw_only=True):
     stream_options: StreamOptions | None = None
     stop: StopString | Annotated[list[StopString], Meta(max_length=16)] = ""
     seed: int | None = None
-    max_tokens: Count | None = None
+    max_tokens: PositiveCount | None = None
     temperature: Annotated[float, Meta(ge=0, le=2)] = _USUAL.temperature
-    top_p: Share = _USUAL.top_p
+    top_p: Proportion = _USUAL.top_p
     top_k: Annotated[int, Meta(ge=-1, lt=2**31)] = _USUAL.top_k
-    min_p: Share = _USUAL.min_p
+    min_p: Proportion = _USUAL.min_p
     presence_penalty: Penalty = 0
     frequency_penalty: Penalty = 0
     repeat_penalty: Annotated[float, Meta(ge=0.1, le=10)] = 1
@@ -98,8 +98,8 @@ class Fields(Struct, kw_only=True):
 
 
 class ChatFields(Fields, kw_only=True):
-    messages: Annotated[list[Message], Meta(min_length=1, max_length=10_000)]
-    max_completion_tokens: Count | None = None
+    messages: Annotated[list[MessageFields], Meta(min_length=1, max_length=10_000)]
+    max_completion_tokens: PositiveCount | None = None
     response_format: ResponseFormat | None = None
     tools: Annotated[list[FunctionTool], Meta(max_length=256)] = []
     tool_choice: Literal["auto", "none", "required"] | FunctionTool = "auto"
@@ -111,7 +111,7 @@ class ChatFields(Fields, kw_only=True):
 
 class CompletionFields(Fields, kw_only=True):
     prompt: str | list[str | TokenId | list[TokenId]]
-    max_tokens: Count | None = 16
+    max_tokens: PositiveCount | None = 16
     echo: bool = False
 
 

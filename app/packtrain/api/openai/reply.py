@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from packtrain.api.openai.requests import Asked
+from packtrain.api.openai.requests import ApiRequest
 from packtrain.chat_format.reply_parser import Piece, ReplyParser
 from packtrain.errors import PacktrainError
 from packtrain.node.events import RecoveryEnded
@@ -13,14 +13,16 @@ from packtrain.node.replies.serving import Serving
 from packtrain.protocol.runner import STOPPED, Done, PromptInfo, ReplyEvent, Token
 
 
-class Answer:
+class ApiReply:
     """One request's reply, collected at the model's pace, so that a slow reader holds up nobody."""
 
-    def __init__(self, asked: Asked) -> None:
+    def __init__(self, request: ApiRequest) -> None:
         self.stop = asyncio.Event()
-        self._request = asked.generate
-        self._parser = ReplyParser(asked.stops, asked.generate.tools, is_chat=asked.generate.prompt is None)
-        self._pieces = [Piece("answer", asked.echo)] if asked.echo else []
+        self._request = request.generate
+        self._parser = ReplyParser(
+            request.stops, request.generate.tools, is_chat=request.generate.prompt is None
+        )
+        self._pieces = [Piece("answer", request.echo)] if request.echo else []
         self._has_news = asyncio.Event()
         self._has_begun = self._has_ended = self._is_cut_short = False
         self._prompt_tokens = self._tokens = 0

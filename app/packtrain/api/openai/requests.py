@@ -16,11 +16,11 @@ from packtrain.api.openai.fields import (
     CompletionFields,
     Fields,
     FunctionTool,
-    Message,
+    MessageFields,
     Part,
     ResponseFormat,
 )
-from packtrain.protocol.framing import plain_text
+from packtrain.protocol.framing import sanitised_text
 from packtrain.protocol.runner import ChatMessage, Generate, Sampling, Tool, ToolCall, Tools
 
 F = TypeVar("F", bound=Fields)
@@ -34,7 +34,7 @@ MOST_JSON_DEPTH = 64
 MOST_BRACKETS = 500_000
 
 
-class Asked(NamedTuple):
+class ApiRequest(NamedTuple):
     model: str
     generate: Generate
     stops: list[str]
@@ -44,7 +44,7 @@ class Asked(NamedTuple):
     echo: str = ""
 
 
-def chat_request(body: bytes) -> Asked:
+def chat_request(body: bytes) -> ApiRequest:
     fields = _fields(body, ChatFields)
     switch = fields.chat_template_kwargs
     sampling = replace(
@@ -53,13 +53,13 @@ def chat_request(body: bytes) -> Asked:
         reasoning=fields.reasoning_effort != "none" and (not switch or switch.enable_thinking),
     )
     schema = _schema(fields.response_format)
-    return _asked(
+    return _api_request(
         fields,
         Generate(_messages(fields.messages), sampling, may_trim=False, schema=schema, tools=_tools(fields)),
     )
 
 
-def completion_request(body: bytes) -> Asked:
+def completion_request(body: bytes) -> ApiRequest:
     fields = _fields(body, CompletionFields)
     prompt: Any = fields.prompt
     if isinstance(prompt, list) and not all(isinstance(each, int) for each in prompt):
@@ -71,8 +71,8 @@ def completion_request(body: bytes) -> Asked:
     if fields.echo and not isinstance(prompt, str):
         raise unsupported("echo", "give the prompt as text")
     given = prompt if isinstance(prompt, str) else tuple(prompt)
-    asked = _asked(fields, Generate((), _sampling(fields), may_trim=False, prompt=given))
-    return asked._replace(echo=prompt if fields.echo else "")
+    request = _api_request(fields, Generate((), _sampling(fields), may_trim=False, prompt=given))
+    return request._replace(echo=prompt if fields.echo else "")
 
 
 def _fields(body: bytes, kind: type[F]) -> F:
@@ -85,19 +85,19 @@ def _fields(body: bytes, kind: type[F]) -> F:
     given = {name: value for name, value in given.items() if value is not None}
     for name, value in given.items():
         if name not in (*kind.__struct_fields__, *IGNORED) and value not in HARMLESS.get(name, ()):
-            raise unsupported(plain_text(name))
+            raise unsupported(sanitised_text(name))
     try:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError as error:
         found = re.search(r"`\$\.([^`]+)`$", str(error)) or re.search(r"`([^`]+)`", str(error))
-        param, cause = found[1] if found else "body", plain_text(str(error).partition(" - at ")[0])
+        param, cause = found[1] if found else "body", sanitised_text(str(error).partition(" - at ")[0])
         raise invalid(param, f"'{param}' is not valid ({cause}); correct it.") from error
 
 
-def _asked(fields: Fields, generate: Generate) -> Asked:
+def _api_request(fields: Fields, generate: Generate) -> ApiRequest:
     stops = list(filter(None, [fields.stop] if isinstance(fields.stop, str) else fields.stop))
     wants_usage = bool(fields.stream_options and fields.stream_options.include_usage)
-    return Asked(fields.model, generate, stops, fields.stream, wants_usage)
+    return ApiRequest(fields.model, generate, stops, fields.stream, wants_usage)
 
 
 def _sampling(fields: Fields) -> Sampling:
@@ -116,7 +116,7 @@ def _sampling(fields: Fields) -> Sampling:
     )
 
 
-def _messages(given: list[Message]) -> tuple[ChatMessage, ...]:
+def _messages(given: list[MessageFields]) -> tuple[ChatMessage, ...]:
     messages: list[ChatMessage] = []
     called: set[str] = set()
     for index, each in enumerate(given):
@@ -142,7 +142,7 @@ def _text(content: str | list[Part], where: str) -> str:
         return content
     for index, part in enumerate(content):
         if part.type not in ("text", "refusal") or getattr(part, part.type) is None:
-            remedy = f"send parts of type 'text', with their text, and not this '{plain_text(part.type)}'"
+            remedy = f"send parts of type 'text', with their text, and not this '{sanitised_text(part.type)}'"
             raise unsupported(f"{where}.content[{index}]", remedy)
     return "\n".join(getattr(part, part.type) for part in content)
 

@@ -14,7 +14,7 @@ Json = dict[str, Any]
 _TEXT_FIELDS = {"reasoning": "reasoning_content", "answer": "content"}
 
 
-class Shape(ABC):
+class ResponseBuilder(ABC):
     ID_PREFIX: str
     WHOLE: str
     CHUNK: str
@@ -50,7 +50,7 @@ class Shape(ABC):
     def _no_growth(self) -> Json: ...
 
 
-class CompletionShape(Shape):
+class CompletionBuilder(ResponseBuilder):
     ID_PREFIX, WHOLE, CHUNK, PROMPT_FIELD = "cmpl-", "text_completion", "text_completion", "prompt"
 
     def _whole_choice(self, pieces: list[Piece]) -> Json:
@@ -63,7 +63,7 @@ class CompletionShape(Shape):
         return {"text": ""}
 
 
-class ChatShape(Shape):
+class ChatBuilder(ResponseBuilder):
     ID_PREFIX, WHOLE, CHUNK, PROMPT_FIELD = (
         "chatcmpl-",
         "chat.completion",

@@ -16,7 +16,7 @@ from packtrain.engine.native.gguf_header import read_header
 from packtrain.engine.native.model import EngineModel
 from packtrain.engine.remote.devices import RemoteDevices, RemoteNode
 from packtrain.engine.remote.paired import PairedNode
-from packtrain.engine.remote.shared_stock import Model, SharedStockNode
+from packtrain.engine.remote.shared_stock import ServerUser, SharedStockNode
 from packtrain.errors import PacktrainError
 from packtrain.models.files import model_name, parts_of
 from packtrain.models.library import Library
@@ -33,7 +33,7 @@ from packtrain.protocol.content import Manifest
 from packtrain.storage.database import Database
 from packtrain.storage.home import Home
 from packtrain.storage.peers import Peer, Peers
-from packtrain.system.loop_thread import run_apart
+from packtrain.system.loop_thread import run_blocking
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class LlamaPlacement:
         self._has_paired = False
         self.devices = _first_choice(self._here)
 
-    def add_server(self, name: str, model: Model) -> None:
+    def add_server(self, name: str, model: ServerUser) -> None:
         """Connects to one of `rpc_servers`, and takes all its devices."""
         node: RemoteNode
         if not is_server(name) and (peer := _lender_named(name)):
@@ -121,7 +121,7 @@ class LlamaPlacement:
             self._tensors, (LayerState(),) * len(stages), WorkBuffer(), WorkBuffer(), 1, 1, 1
         )
         name, paths = model_name(self._path), tuple(map(str, self._parts))
-        self._remote.supply(name, paths, run_apart(_manifest(paths)), route(model, layout), memory)
+        self._remote.supply(name, paths, run_blocking(_manifest(paths)), route(model, layout), memory)
 
     def _log_loss(self, error: PacktrainError) -> None:
         """Once weights move, the engine may be about to abort without saying why. Before, it is raised."""

@@ -23,7 +23,7 @@ _TEXT, _ARRAY = 8, 9
 
 
 @dataclass(frozen=True)
-class Header:
+class GgufHeader:
     """One GGUF file's metadata and its list of tensors."""
 
     numbers: dict[str, int]
@@ -39,7 +39,7 @@ class Header:
         return max(0, self.numbers.get(f"{self.architecture}.{key}", default))
 
 
-def read_header(path: Path, part: int) -> Header:
+def read_header(path: Path, part: int) -> GgufHeader:
     check_is_gguf(path)
     file = bindings.gguf_open(str(path).encode(), bindings.GgufParams(no_alloc=True))
     if not file:
@@ -47,7 +47,7 @@ def read_header(path: Path, part: int) -> Header:
             f"{path.name} is cut short, damaged or too new for this engine", "download it again"
         )
     try:
-        header = Header(*_values(file), _tensors(file, part))
+        header = GgufHeader(*_values(file), _tensors(file, part))
     finally:
         bindings.gguf_free(file)
     missing = max((each.offset + each.size for each in header.tensors), default=0) - path.stat().st_size

@@ -14,7 +14,7 @@ from packtrain.engine.native.devices import local_handle
 from packtrain.engine.native.log import engine_errors_explained
 from packtrain.engine.native.model import FLASH_ATTENTION, EngineModel
 from packtrain.engine.probe import timing
-from packtrain.engine.probe.synthetic import Shape
+from packtrain.engine.probe.synthetic import SyntheticShape
 from packtrain.engine.probe.timing import ATTENTIVE, DEPTH, MEDIUM, SUSTAINED, THIN, least_s
 from packtrain.planning.cost.speed import Pace, Workload
 from packtrain.planning.values.computers import Device, DeviceProfile, EncodingCost, Tuning
@@ -27,9 +27,9 @@ from packtrain.units import GB
 T = TypeVar("T")
 
 # A GPU would be through the usual ones before it has been started.
-ATTENTIVE_FOR_A_GPU = Shape(layers=8, width=256, feed_forward=256, heads=32, heads_per_kv=4)
+ATTENTIVE_FOR_A_GPU = SyntheticShape(layers=8, width=256, feed_forward=256, heads=32, heads_per_kv=4)
 # For comparing kernels on a device that is slow even with MEDIUM.
-LIGHT = Shape(layers=2, width=512, feed_forward=1024, heads=4)
+LIGHT = SyntheticShape(layers=2, width=512, feed_forward=1024, heads=4)
 
 ROUNDS = 3
 TRIAL_S, SLOW_TRIAL_S = 0.03, 0.4
@@ -132,7 +132,9 @@ class _Bench:
             tokens *= 4
         return tokens
 
-    def _heavy_paces(self, llama: EngineModel, shape: Shape, tokens: int) -> tuple[bool, dict[bool, Pace]]:
+    def _heavy_paces(
+        self, llama: EngineModel, shape: SyntheticShape, tokens: int
+    ) -> tuple[bool, dict[bool, Pace]]:
         """Whether repacking wins, and the paces without it and with it."""
 
         def pace_of(model: EngineModel) -> Pace:
@@ -158,7 +160,7 @@ class _Bench:
             )
         return _fastest({each: pace.seconds(MIX) for each, pace in by_repack.items()}, COSTLY_GAIN), by_repack
 
-    def _encoding_costs(self, shape: Shape, repack: bool, tokens: int) -> tuple[EncodingCost, ...]:
+    def _encoding_costs(self, shape: SyntheticShape, repack: bool, tokens: int) -> tuple[EncodingCost, ...]:
         """Kernels differ by as much as a factor of three."""
         # On a GPU, merely starting a token's work takes about as long as reading these weights.
         with self._model(THIN._replace(layers=shape.layers)) as thin:
@@ -174,7 +176,7 @@ class _Bench:
         before, *paces, after = map(unit_pace, (shape.encoding, *timing.OTHER_ENCODINGS, shape.encoding))
         return timing.encoding_costs(paces, Pace(*map(min, before, after)))
 
-    def _upload_rate(self, shape: Shape) -> float | None:
+    def _upload_rate(self, shape: SyntheticShape) -> float | None:
         """How fast a prompt's batch gets weights from a mapped file to the GPU. None if it does not."""
         with self._model(shape) as llama:
             computing_s = _prompt_s(llama, OFFLOADED_TOKENS)
@@ -186,7 +188,7 @@ class _Bench:
         copied = shape.weight_bytes * shape.prompt_parameters / shape.parameters
         return copied / (OFFLOADED_TOKENS * max(both_s - computing_s, both_s / 10))
 
-    def _best_batch(self, shape: Shape, repack: bool, token_s: float) -> int:
+    def _best_batch(self, shape: SyntheticShape, repack: bool, token_s: float) -> int:
         batches = (512, 1024) if self._device.is_gpu else (512, 256)
         if token_s * max(batches) > SLOW_TRIAL_S:
             return batches[0]
@@ -199,7 +201,7 @@ class _Bench:
             paces = _in_turn(batches, trial, rounds=2)
         return _fastest({batch: pace.prompt_token_s for batch, pace in paces.items()})
 
-    def _attention(self, shape: Shape, depth: int) -> tuple[bool, Pace]:
+    def _attention(self, shape: SyntheticShape, depth: int) -> tuple[bool, Pace]:
         """Whether flash attention wins, and the seconds for each byte of the cache then."""
         size = shape.attention_bytes(depth)
         # For a token, a GPU reads the cache once for all the heads that share it.
@@ -223,7 +225,7 @@ class _Bench:
         return flash, paces[flash]
 
     def _model(
-        self, shape: Shape, repack: bool = False, depth: int = DEPTH, in_ram: bool = False
+        self, shape: SyntheticShape, repack: bool = False, depth: int = DEPTH, in_ram: bool = False
     ) -> AbstractContextManager[EngineModel]:
         self._steps += 1
         self._on_progress(min(1.0, self._steps / MODELS))

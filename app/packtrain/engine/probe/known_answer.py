@@ -15,7 +15,7 @@ from packtrain.engine.probe.synthetic import (
     HEADS_PER_KV,
     NORM_EPSILON,
     VOCABULARY,
-    Shape,
+    SyntheticShape,
     new_writer,
     tensor_sizes,
 )
@@ -25,7 +25,7 @@ from packtrain.storage.disk import scratch_folder
 
 Floats = npt.NDArray[np.float32]
 
-SHAPE = Shape(layers=2, width=256, feed_forward=512, heads=4)
+SHAPE = SyntheticShape(layers=2, width=256, feed_forward=512, heads=4)
 TOKENS = [(7 * position + 3) % VOCABULARY for position in range(24)]
 # Of the logits' own spread. Rounding activations to 8 bits costs a healthy device about a quarter of it.
 TOLERANCE = 0.1

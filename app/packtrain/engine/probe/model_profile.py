@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from packtrain.engine.native.devices import local_handle
-from packtrain.engine.native.gguf_header import Header, read_header
+from packtrain.engine.native.gguf_header import GgufHeader, read_header
 from packtrain.errors import PacktrainError
 from packtrain.models.files import model_name, parts_of
 from packtrain.models.summary import describes_chat_model
@@ -51,14 +51,14 @@ def read_model(path: Path) -> ModelHeader:
     return ModelHeader(model_name(path), first.architecture, sizes, profile, has_reasoning_switch=has_switch)
 
 
-def _has_reasoning_switch(header: Header) -> bool:
+def _has_reasoning_switch(header: GgufHeader) -> bool:
     """Raises if the template fails, so that is known before any weight moves."""
     from packtrain.engine.runner.template import Template
 
     return Template(header.texts.get("tokenizer.chat_template")).has_reasoning_switch
 
 
-def _profile(parts: list[Path], header: Header, tensors: tuple[Tensor, ...]) -> ModelProfile:
+def _profile(parts: list[Path], header: GgufHeader, tensors: tuple[Tensor, ...]) -> ModelProfile:
     # Not at the top: a bad file is refused before the slow import.
     from packtrain.engine.native.log import engine_errors_explained
     from packtrain.engine.native.model import FLASH_ATTENTION, EngineModel

@@ -12,7 +12,7 @@ import gguf
 from packtrain.engine.native.log import engine_errors_explained
 from packtrain.engine.probe import timing
 from packtrain.engine.probe.known_answer import check
-from packtrain.engine.probe.synthetic import Shape
+from packtrain.engine.probe.synthetic import SyntheticShape
 from packtrain.engine.probe.timing import ATTENTIVE, DEPTH, HEAVY, MEDIUM, SUSTAINED, THIN, least_s
 from packtrain.engine.remote.devices import RemoteDevices
 from packtrain.engine.remote.stock import OwnStockNode
@@ -23,7 +23,7 @@ from packtrain.planning.cost.speed import Pace
 from packtrain.planning.values.computers import Device, DeviceProfile, EncodingCost
 from packtrain.processes.channel import read_exactly
 from packtrain.protocol import rpc
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from packtrain.storage.disk import scratch_folder
 from packtrain.units import GB, KB
 
@@ -43,18 +43,18 @@ class _ZerosLeftOut(OwnStockNode):
 
     def __init__(self, device: Device, fail: Callable[[PacktrainError], object]) -> None:
         super().__init__(parse_server(device.node), (device.id,), fail, SILENCE_LIMIT_S)
-        self._handlers[Command.BUFFER_GET_BASE] = self._clear_first
+        self._handlers[RpcCommand.BUFFER_GET_BASE] = self._clear_first
 
     def _clear_first(self, size: int) -> None:
         handle = read_exactly(self._relay.requests, size)
-        self._onward.write(rpc.request(Command.BUFFER_CLEAR, handle + b"\0"))
-        self._onward.write(rpc.request(Command.BUFFER_GET_BASE, handle))
+        self._onward.write(rpc.request(RpcCommand.BUFFER_CLEAR, handle + b"\0"))
+        self._onward.write(rpc.request(RpcCommand.BUFFER_GET_BASE, handle))
         self._relay.pass_reply()
 
     def _set_tensor(self, size: int) -> None:
         start = read_exactly(self._relay.requests, min(size, LONG_WRITE))
         if size <= LONG_WRITE or any(start[rpc.WRITE_START.size :]):
-            self._onward.write(rpc.REQUEST.pack(Command.SET_TENSOR, size) + start)
+            self._onward.write(rpc.REQUEST.pack(RpcCommand.SET_TENSOR, size) + start)
             return self._relay.pass_body(size - len(start))
         for done in range(len(start), size, PIECE):
             read_exactly(self._relay.requests, min(PIECE, size - done))
@@ -103,7 +103,7 @@ class _Bench:
         """The seconds for each byte of the cache."""
         many, few = ATTENTIVE._replace(layers=4), ATTENTIVE._replace(layers=4, heads=4)
 
-        def deep_pace(shape: Shape) -> Pace:
+        def deep_pace(shape: SyntheticShape) -> Pace:
             with self._model(shape) as llama:
                 llama.eval([0] * depth)
                 return Pace(*(least_s(llama, depth, tokens, TRIALS_S) for tokens in (1, LONG_PROMPT // 2)))
@@ -111,7 +111,7 @@ class _Bench:
         size = many.attention_bytes(depth) - few.attention_bytes(depth)
         return Pace(*(seconds / size for seconds in _less(deep_pace(many), deep_pace(few))))
 
-    def _encoding_costs(self, shape: Shape) -> tuple[EncodingCost, ...]:
+    def _encoding_costs(self, shape: SyntheticShape) -> tuple[EncodingCost, ...]:
         traffic = self._pace(_bare(shape))
 
         def unit_pace(encoding: gguf.GGMLQuantizationType) -> Pace:
@@ -125,12 +125,12 @@ class _Bench:
             return ()
         return timing.encoding_costs(map(unit_pace, timing.OTHER_ENCODINGS), usual)
 
-    def _pace(self, shape: Shape, tokens: int = SHORT_PROMPT, seconds: float = TRIALS_S) -> Pace:
+    def _pace(self, shape: SyntheticShape, tokens: int = SHORT_PROMPT, seconds: float = TRIALS_S) -> Pace:
         with self._model(shape) as llama:
             return Pace(least_s(llama, 0, 1, seconds), least_s(llama, 0, tokens, seconds))
 
 
-def _bare(shape: Shape) -> Shape:
+def _bare(shape: SyntheticShape) -> SyntheticShape:
     """The same traffic, and hardly any work."""
     return shape._replace(layers=1, feed_forward=256, heads=4)
 

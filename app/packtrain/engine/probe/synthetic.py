@@ -17,7 +17,7 @@ NORM_EPSILON = 1e-5
 ENCODING = gguf.GGMLQuantizationType.Q4_K
 
 
-class Shape(NamedTuple):
+class SyntheticShape(NamedTuple):
     """The dimensions of a made-up model."""
 
     layers: int
@@ -62,7 +62,7 @@ class Shape(NamedTuple):
         return self.layers * self.heads * HEAD_SIZE * 4 * depth
 
 
-def new_writer(path: Path, shape: Shape) -> gguf.GGUFWriter:
+def new_writer(path: Path, shape: SyntheticShape) -> gguf.GGUFWriter:
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(shape.layers)
     writer.add_context_length(8192)
@@ -78,7 +78,7 @@ def new_writer(path: Path, shape: Shape) -> gguf.GGUFWriter:
     return writer
 
 
-def tensor_sizes(shape: Shape) -> dict[str, tuple[int, ...]]:
+def tensor_sizes(shape: SyntheticShape) -> dict[str, tuple[int, ...]]:
     tensors: dict[str, tuple[int, ...]] = {
         "token_embd": (VOCABULARY, shape.width),
         "output_norm": (shape.width,),
@@ -89,7 +89,7 @@ def tensor_sizes(shape: Shape) -> dict[str, tuple[int, ...]]:
     return tensors
 
 
-def write_model(path: Path, shape: Shape) -> None:
+def write_model(path: Path, shape: SyntheticShape) -> None:
     """Writes a model whose weights are a hole in the file: zeros take as long to multiply as any."""
     writer, tensors = new_writer(path, shape), tensor_sizes(shape)
     for name, size in tensors.items():

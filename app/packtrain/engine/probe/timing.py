@@ -9,16 +9,16 @@ from typing import Any
 from gguf import GGMLQuantizationType
 
 from packtrain.engine.native.model import EngineModel
-from packtrain.engine.probe.synthetic import Shape, write_model
+from packtrain.engine.probe.synthetic import SyntheticShape, write_model
 from packtrain.planning.cost.speed import Pace
 from packtrain.planning.values.computers import EncodingCost
 
 # Mostly overhead; mostly attention; weights in the cache; weights that no cache holds.
-THIN = Shape(layers=24, width=256, feed_forward=256, heads=4)
-ATTENTIVE = Shape(layers=2, width=256, feed_forward=256, heads=16)
-MEDIUM = Shape(layers=2, width=1024, feed_forward=4096, heads=4)
-HEAVY = Shape(layers=4, width=2048, feed_forward=8192, heads=32)
-HEAVY_FOR_A_GPU = Shape(layers=6, width=4096, feed_forward=14336, heads=32)
+THIN = SyntheticShape(layers=24, width=256, feed_forward=256, heads=4)
+ATTENTIVE = SyntheticShape(layers=2, width=256, feed_forward=256, heads=16)
+MEDIUM = SyntheticShape(layers=2, width=1024, feed_forward=4096, heads=4)
+HEAVY = SyntheticShape(layers=4, width=2048, feed_forward=8192, heads=32)
+HEAVY_FOR_A_GPU = SyntheticShape(layers=6, width=4096, feed_forward=14336, heads=32)
 
 _OTHERS = ("Q8_0", "Q6_K", "Q5_K", "Q5_0", "Q4_0", "IQ4_XS", "MXFP4", "Q3_K", "Q2_K")
 OTHER_ENCODINGS = [GGMLQuantizationType[each] for each in _OTHERS]
@@ -30,13 +30,15 @@ SUSTAINED = 1.15
 DEPTH = 1024
 
 
-def heavy_shape(medium_s: float, is_fast_and_roomy: bool) -> Shape:
+def heavy_shape(medium_s: float, is_fast_and_roomy: bool) -> SyntheticShape:
     """The largest model that is worth timing, given the seconds for a prompt's token with MEDIUM."""
     return HEAVY_FOR_A_GPU if is_fast_and_roomy else MEDIUM if medium_s > SLOW_PROMPT_TOKEN_S else HEAVY
 
 
 @contextlib.contextmanager
-def timed_model(path: Path, shape: Shape, depth: int = DEPTH, **options: Any) -> Iterator[EngineModel]:
+def timed_model(
+    path: Path, shape: SyntheticShape, depth: int = DEPTH, **options: Any
+) -> Iterator[EngineModel]:
     """Writes and loads a model of zeros, with room for a batch after `depth` tokens."""
     write_model(path, shape)
     model = EngineModel(str(path), flash_attn=True, n_ctx=max(depth, DEPTH) + 256, **options)

@@ -17,7 +17,7 @@ from packtrain.network.stock.link import StockLink
 from packtrain.processes.channel import read_exactly
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from packtrain.system.forks import after_fork
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ _turn = threading.RLock()
 after_fork(_held.clear)
 
 
-class Model(Protocol):
+class ServerUser(Protocol):
     """What uses a server, and is closed before the server is stopped."""
 
     def close(self) -> None: ...
@@ -49,19 +49,19 @@ class SharedStockNode(StockNode):
         # In the middle of a call, the engine is about to abort without saying why.
         super().__init__(link, tuple(each.id for each in link.devices), lambda loss: log.error("%s", loss))
         self._handlers |= {
-            Command.GRAPH_COMPUTE: self._compute,
-            Command.GRAPH_RECOMPUTE: self._compute_again,
-            Command.FREE_BUFFER: self._free,
+            RpcCommand.GRAPH_COMPUTE: self._compute,
+            RpcCommand.GRAPH_RECOMPUTE: self._compute_again,
+            RpcCommand.FREE_BUFFER: self._free,
         }
         self.devices = link.devices
         self.peer = Address(*link.socket.getpeername())
-        self.models: weakref.WeakSet[Model] = weakref.WeakSet()
+        self.models: weakref.WeakSet[ServerUser] = weakref.WeakSet()
         self._users = self._frees = 0
         # By device and number: the frees that came before it, and the graph.
         self._graphs: dict[int, dict[int, tuple[int, bytes]]] = defaultdict(dict)
 
     @classmethod
-    def join(cls, address: Address, model: Model) -> "SharedStockNode":
+    def join(cls, address: Address, model: ServerUser) -> "SharedStockNode":
         """Connects, or shares this process's connection, since a server serves only one at a time."""
         peer = address
         with contextlib.suppress(OSError):  # which the greeting explains
@@ -83,7 +83,7 @@ class SharedStockNode(StockNode):
 
     def _compute(self, size: int) -> None:
         body = read_exactly(self._relay.requests, size)
-        self._send_now(Command.GRAPH_COMPUTE, body)
+        self._send_now(RpcCommand.GRAPH_COMPUTE, body)
         device, number = _GRAPH_ID.unpack_from(body)
         if number:
             if len(graphs := self._graphs[device]) >= MAX_GRAPHS:
@@ -95,16 +95,16 @@ class SharedStockNode(StockNode):
         device, number = _GRAPH_ID.unpack(body)
         frees, graph = self._graphs[device].get(number, (self._frees, b""))
         if frees == self._frees:
-            self._send_now(Command.GRAPH_RECOMPUTE, body)
+            self._send_now(RpcCommand.GRAPH_RECOMPUTE, body)
         else:
             # With no number it is not kept, so the server's count of graphs stays the same as the engine's.
-            self._send_now(Command.GRAPH_COMPUTE, _GRAPH_ID.pack(device, 0) + zstandard.decompress(graph))
+            self._send_now(RpcCommand.GRAPH_COMPUTE, _GRAPH_ID.pack(device, 0) + zstandard.decompress(graph))
 
     def _free(self, size: int) -> None:
         self._frees += 1
-        self._send_now(Command.FREE_BUFFER, read_exactly(self._relay.requests, size))
+        self._send_now(RpcCommand.FREE_BUFFER, read_exactly(self._relay.requests, size))
 
-    def _send_now(self, command: Command, body: bytes) -> None:
+    def _send_now(self, command: RpcCommand, body: bytes) -> None:
         self._onward.write(rpc.request(command, body))
         self._onward.flush()
 

@@ -16,7 +16,7 @@ from packtrain.processes.channel import SocketChannel
 from packtrain.protocol import rpc
 from packtrain.protocol.content import Transfer
 from packtrain.protocol.gate import HEARTBEAT_S, SILENCE_LIMIT_S, Address
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from packtrain.system.tasks import start_thread
 from packtrain.units import KB
 
@@ -135,12 +135,12 @@ class OwnStockNode(StockNode):
             fail(error)
             raise
         super().__init__(link, device_ids, fail, deadline_s)
-        self._handlers[Command.SET_TENSOR] = self._set_tensor
+        self._handlers[RpcCommand.SET_TENSOR] = self._set_tensor
         start_thread(self._notice_its_end)
 
     def _set_tensor(self, size: int) -> None:
         started = time.perf_counter()
-        self._onward.write(rpc.REQUEST.pack(Command.SET_TENSOR, size))
+        self._onward.write(rpc.REQUEST.pack(RpcCommand.SET_TENSOR, size))
         self._relay.pass_body(size)
         # Only weights are written during a load, and only then does anyone look at these.
         self.weights_bytes += size - rpc.WRITE_START.size

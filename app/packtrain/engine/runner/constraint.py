@@ -25,7 +25,7 @@ from msgspec.structs import replace
 from packtrain.chat_format.call_formats import CallFormat
 from packtrain.chat_format.grammar import Grammar
 from packtrain.chat_format.reasoning import MARKS
-from packtrain.protocol.runner import Fault, Generate, RejectedError, Tool
+from packtrain.protocol.runner import Generate, RejectedError, RequestPart, Tool
 from packtrain.units import MB
 
 # Well within the watchdog's patience.
@@ -42,7 +42,7 @@ class Constraint:
         self._llama = llama
         self._scope = request.scope
         self._tokenizer = _tokenizer(llama)
-        self._fault: Fault = "schema" if request.schema else "tools"
+        self._bad_part: RequestPart = "schema" if request.schema else "tools"
         self._deadline = time.monotonic() + COMPILE_DEADLINE_S
         # Compiling recurses along a schema's references, further than an ordinary stack allows.
         usual, thread = threading.stack_size(COMPILE_STACK), ThreadPoolExecutor(1)
@@ -74,7 +74,7 @@ class Constraint:
 
     def _refusal(self, cause: str) -> RejectedError:
         return RejectedError(
-            f"The schema cannot be enforced ({cause[:300].rstrip(':')})", "simplify it", self._fault
+            f"The schema cannot be enforced ({cause[:300].rstrip(':')})", "simplify it", self._bad_part
         )
 
     def _compiled(self, request: Generate, opening: str) -> LLMatcher:

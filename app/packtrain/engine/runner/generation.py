@@ -36,10 +36,10 @@ def generate(
     started, before_prompt = time.perf_counter(), traffic()
     if not all(0 <= token < llama.n_vocab() for token in request.reply_start):
         raise PacktrainError("That reply was begun by another model", "ask again instead of continuing it")
-    prompt, reading = fitted_prompt(llama, request)
-    constraint = _constraint(llama, request, reading.opening)
+    prompt, info = fitted_prompt(llama, request)
+    constraint = _constraint(llama, request, info.opening)
     biased, biases = _biases(llama, request.sampling)
-    send(reading)
+    send(info)
     reused = llama.keep_common_start(prompt)
     for start, end in prompt_batches(reused, len(prompt), llama.n_batch):
         if stop.is_set():

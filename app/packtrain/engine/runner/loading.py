@@ -39,7 +39,7 @@ def load(
             n_gpu_layers=sum(count for _, count in slots),
             # Any override, even of nothing, turns off the engine's pipelining. That keeps four copies of
             # every input, and gains nothing with one batch in flight.
-            overrides=overrides or [((), handles[layout.host.id])],
+            overrides=overrides or [((), handles[layout.runner_cpu.id])],
             repack=tuning.repack,
             dry=dry,
             on_progress=on_progress,
@@ -64,7 +64,7 @@ def report_placement(
     placed = []
     for device_id, handle in handles.items():
         memory = llama.memory_on(handle)
-        if device_id == layout.host.id:
+        if device_id == layout.runner_cpu.id:
             # The engine counts all of a file's mapping, also the layers in it that are elsewhere.
             memory = replace(memory, weights=min(memory.weights, confirmed[device_id].weights))
         layers = tuple(layer for layer, device in enumerate(devices) if device == handle)
@@ -97,9 +97,9 @@ def _layer_slots(plan: Plan) -> list[tuple[str, int]]:
         slots[-1] = (layout.output.id, slots[-1][1] + 1)
     else:
         slots.append((layout.output.id, 1))
-    listed = {layout.host.id, *(device_id for device_id, _ in slots)}
+    listed = {layout.runner_cpu.id, *(device_id for device_id, _ in slots)}
     unlisted = [(each.id, 0) for each in layout.devices if each.id not in listed]
-    if slots[0][0] != layout.host.id:
+    if slots[0][0] != layout.runner_cpu.id:
         return unlisted + slots
     # Layers that no slot has stay on the CPU. Only those can be repacked, or borrow a GPU for a prompt.
     others = unlisted + slots[1:]
@@ -110,7 +110,7 @@ def _layer_slots(plan: Plan) -> list[tuple[str, int]]:
     if not layout.overrides and not plan.options.tuning.repack:
         return unlisted + slots
     # An unlisted CPU may have its attention done by a lender, which fetches the KV cache for every token.
-    return others if layout.output.id == layout.host.id else [*others, (layout.host.id, 0)]
+    return others if layout.output.id == layout.runner_cpu.id else [*others, (layout.runner_cpu.id, 0)]
 
 
 def _check_placement(llama: EngineModel, layout: Layout, handles: dict[str, int]) -> None:

@@ -63,7 +63,7 @@ class Inbox:
                 self._remote.park(parked)
 
 
-class LoadProgress:
+class LoadReporter:
     """Reports how far a load is. The engine runs ahead of the lenders, which get only references."""
 
     def __init__(self, parent: Parent, load: Load, remote: PlannedDevices, watchdog: Watchdog) -> None:
@@ -153,7 +153,7 @@ def run_runner(parent: Parent) -> None:
             try:
                 send(generate(llama, request, stop, send, remote.traffic))
             except RejectedError as error:
-                send(Rejected(error.problem, error.fault))
+                send(Rejected(error.problem, error.bad_part))
             except PacktrainError as error:
                 send(Rejected(error.problem))
 
@@ -173,7 +173,7 @@ def _load(
     with watchdog.watching(watchdog.load_step_s):
         confirmed = dry_run(path, plan, handles)
     parent.send(Confirmed(confirmed))
-    progress = LoadProgress(parent, request, remote, watchdog)
+    progress = LoadReporter(parent, request, remote, watchdog)
     manifest = inbox.proceed.get().manifest
     # A replica in the store has no id until it is whole, which it is now.
     whole = request.header.file_id or file_id(stamp_of(request.paths))

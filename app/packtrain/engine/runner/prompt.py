@@ -16,7 +16,7 @@ import llama_cpp
 
 from packtrain.chat_format.reasoning import left_open
 from packtrain.errors import PacktrainError
-from packtrain.protocol.runner import ChatMessage, Fault, Generate, PromptInfo, RejectedError, Tool
+from packtrain.protocol.runner import ChatMessage, Generate, PromptInfo, RejectedError, RequestPart, Tool
 
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 
@@ -90,9 +90,11 @@ def template_of(llama: EngineModel) -> Template:
     return _template(llama.metadata.get("tokenizer.chat_template"), *ends)
 
 
-def check_token_ids(llama: EngineModel, tokens: Collection[int], fault: Fault) -> None:
+def check_token_ids(llama: EngineModel, tokens: Collection[int], bad_part: RequestPart) -> None:
     if tokens and not 0 <= min(tokens) <= max(tokens) < llama.n_vocab():
-        raise RejectedError(f"This model's token ids run from 0 to {llama.n_vocab() - 1}", "use those", fault)
+        raise RejectedError(
+            f"This model's token ids run from 0 to {llama.n_vocab() - 1}", "use those", bad_part
+        )
 
 
 def _whole_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], str]:
@@ -103,7 +105,7 @@ def _whole_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], str
     if prompt is None:
         return _prompt(llama, request.messages, request)
     _refuse_if_oversized(llama, len(prompt), lambda: prompt)
-    return _begun(llama, _tokenize(llama, prompt)), ""
+    return _with_bos(llama, _tokenize(llama, prompt)), ""
 
 
 def _refuse_if_oversized(llama: EngineModel, characters: int, render: Callable[[], str]) -> None:
@@ -147,10 +149,10 @@ def _prompt(llama: EngineModel, messages: Sequence[ChatMessage], request: Genera
     marker = secrets.token_hex(16)
     text = render(protect=lambda text: _cut_control_tokens(llama, text, marker))
     tokens = [token for part in text.split(marker) for token in _tokenize(llama, part)]
-    return _begun(llama, tokens), left_open(text)
+    return _with_bos(llama, tokens), left_open(text)
 
 
-def _begun(llama: EngineModel, tokens: list[int]) -> list[int]:
+def _with_bos(llama: EngineModel, tokens: list[int]) -> list[int]:
     bos = llama.token_bos()
     return (
         [bos, *tokens] if llama_cpp.llama_vocab_get_add_bos(llama.vocab) and tokens[:1] != [bos] else tokens

@@ -32,7 +32,7 @@ class Watchdog:
         self._plan = plan = load.plan
         self.load_step_s = LEAST_LOAD_S + plan.cost.load_s
         self._context = plan.options.context_length
-        site = Site(plan.layout.runs_on, (), plan.layout.host)
+        site = Site(plan.layout.runs_on, (), plan.layout.runner_cpu)
         self._shallow, self._deep = (
             break_down(load.header.profile, site, plan.layout, plan.options.batch, depth, depth).total
             for depth in (0, self._context)
@@ -85,6 +85,6 @@ class Watchdog:
     def _cpu_s(self, node: str) -> float:
         """The processor time that the computation there has had. Zero where a GPU does it all."""
         layout = self._plan.layout
-        if all(each.is_gpu for each in layout.holders if each.node == node):
+        if all(each.is_gpu for each in layout.devices_with_layers if each.node == node):
             return 0.0
         return time.process_time() if node == layout.runs_on else self._remote.nodes[node].worker_cpu_s

@@ -21,7 +21,7 @@ from packtrain.planning.values.names import is_server
 from packtrain.planning.values.plan import Placement
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from packtrain.system.forks import keep_from_forks
 from packtrain.units import GB
 
@@ -105,17 +105,17 @@ class StockLink:
         self._connect()
         with self._failure_explained():
             try:
-                hello = self.exchange(rpc.PLAIN_HELLO)
+                hello = self.exchange(rpc.STOCK_HELLO)
             except (ConnectionResetError, ConnectionAbortedError, BrokenPipeError):
                 # Older servers hang up on a greeting that has a body.
                 self.close()
                 self._connect()
-                hello = self.exchange(rpc.request(Command.HELLO, b""))
+                hello = self.exchange(rpc.request(RpcCommand.HELLO, b""))
             if tuple(hello[:3]) != PROTOCOL or len(hello) != _HELLO_BYTES:
                 raise mismatched_server(address, tuple(hello[:3]) if len(hello) >= 3 else None)
             # For the engine. It offers neither RDMA nor the server's cache, which checks nothing it reads.
             self.hello = hello[:3].ljust(_HELLO_BYTES, b"\0")
-            (count,) = _NUMBER.unpack(self.exchange(rpc.request(Command.DEVICE_COUNT, b"")))
+            (count,) = _NUMBER.unpack(self.exchange(rpc.request(RpcCommand.DEVICE_COUNT, b"")))
             if not 0 < count <= MAX_DEVICES:
                 raise PacktrainError(
                     f"The server at {address} offers {count} devices", f"start it with 1 to {MAX_DEVICES}"
@@ -159,7 +159,7 @@ class StockLink:
         return data
 
     def _device(self, number: int) -> Device:
-        asked = rpc.request(Command.GET_DEVICE_MEMORY, _NUMBER.pack(number))
+        asked = rpc.request(RpcCommand.GET_DEVICE_MEMORY, _NUMBER.pack(number))
         free, total = (min(size, 2**62) for size in rpc.MEMORY_REPLY.unpack(self.exchange(asked)))
         # A CPU calls all RAM free, so some is left for the system and whatever else runs there.
         is_cpu = free >= total

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from packtrain.network.stock.link import StockLink, unreachable_server
 from packtrain.protocol import rpc
 from packtrain.protocol.gate import Address
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from packtrain.units import KB
 
 BUFFER_BYTES = 128 * KB
@@ -30,13 +30,13 @@ def server_bursts(address: Address) -> Iterator[Callable[[int], float]]:
 
     with contextlib.closing(StockLink(address)) as link:
         try:
-            allocate = rpc.request(Command.ALLOC_BUFFER, rpc.ALLOC_REQUEST.pack(0, BUFFER_BYTES))
+            allocate = rpc.request(RpcCommand.ALLOC_BUFFER, rpc.ALLOC_REQUEST.pack(0, BUFFER_BYTES))
             buffer, _ = rpc.ALLOC_REPLY.unpack(link.exchange(allocate))
-            ask_for_base = rpc.request(Command.BUFFER_GET_BASE, rpc.HANDLE.pack(buffer))
+            ask_for_base = rpc.request(RpcCommand.BUFFER_GET_BASE, rpc.HANDLE.pack(buffer))
             (base,) = rpc.HANDLE.unpack(link.exchange(ask_for_base))
             shape = (BUFFER_BYTES // _FLOAT_BYTES, 1, 1, 1, _FLOAT_BYTES, *[BUFFER_BYTES] * 3)
             start = rpc.WRITE_START.pack(_TENSOR.pack(1, 0, buffer, *shape, base), 0, 0)
-            write = rpc.request(Command.SET_TENSOR, start + bytes(BUFFER_BYTES))
+            write = rpc.request(RpcCommand.SET_TENSOR, start + bytes(BUFFER_BYTES))
             yield time_burst
         except (OSError, struct.error) as error:
             raise unreachable_server(address, error) from error

@@ -10,7 +10,7 @@ from packtrain.processes.channel import SocketChannel, read_exactly
 from packtrain.protocol import rpc
 from packtrain.protocol.content import CHUNK
 from packtrain.protocol.records import RecordWriter
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from packtrain.storage.chunk_files import ChunkFiles
 from packtrain.units import KB
 
@@ -19,9 +19,9 @@ OnLoss = Callable[[PacktrainError], object]
 
 # What the engine is told once the link is lost. It takes these for a lack of memory, and does not abort.
 _NOTHING = {
-    Command.ALLOC_BUFFER: bytes(rpc.ALLOC_REPLY.size),
-    Command.GET_ALLOC_SIZE: bytes(8),
-    Command.GET_DEVICE_MEMORY: bytes(rpc.MEMORY_REPLY.size),
+    RpcCommand.ALLOC_BUFFER: bytes(rpc.ALLOC_REPLY.size),
+    RpcCommand.GET_ALLOC_SIZE: bytes(8),
+    RpcCommand.GET_DEVICE_MEMORY: bytes(rpc.MEMORY_REPLY.size),
 }
 
 
@@ -40,7 +40,7 @@ class NearEnd:
         self._hello = hello
         self._on_loss = on_loss
         self._onward: Writable = _Joiner(self._send)
-        self._handlers: dict[Command, Callable[[int], None]] = {Command.HELLO: self._greet}
+        self._handlers: dict[RpcCommand, Callable[[int], None]] = {RpcCommand.HELLO: self._greet}
 
     def relay(self, engine: socket.socket) -> None:
         """Serves one of the engine's connections, until it ends. All of those share the one link."""
@@ -86,7 +86,7 @@ class NearEnd:
 
     def _count(self) -> None:
         self.round_trips += 1
-        self.has_allocated |= self._relay.command is Command.ALLOC_BUFFER
+        self.has_allocated |= self._relay.command is RpcCommand.ALLOC_BUFFER
         self.is_waiting = True
 
 
@@ -114,7 +114,7 @@ class TunnelEnd(NearEnd):
     def __init__(self, link: SocketChannel, hello: bytes, on_loss: Callable[[OSError], object]) -> None:
         super().__init__(link, hello, on_loss)
         self._onward = self._records = RecordWriter(self._send)
-        self._handlers |= {Command.SET_TENSOR: self._write, Command.COPY_TENSOR: self._copy}
+        self._handlers |= {RpcCommand.SET_TENSOR: self._write, RpcCommand.COPY_TENSOR: self._copy}
         self._weights: tuple[ChunkFiles, dict[bytes, Tensor]] | None = None
 
     def refer_to(self, files: ChunkFiles, tensors: Iterable[Tensor]) -> None:
@@ -123,7 +123,7 @@ class TunnelEnd(NearEnd):
 
     def _write(self, size: int) -> None:
         start = read_exactly(self._relay.requests, rpc.WRITE_START.size)
-        self._records.write(rpc.REQUEST.pack(Command.SET_TENSOR, size) + start)
+        self._records.write(rpc.REQUEST.pack(RpcCommand.SET_TENSOR, size) + start)
         size -= len(start)
         if self._weights and (tensor := self._weights[1].get(rpc.tensor_name(start))):
             offset = rpc.WRITE_START.unpack(start)[2]
@@ -146,8 +146,8 @@ class TunnelEnd(NearEnd):
     def _copy(self, size: int) -> None:
         """Between two devices of one node. The far end sees to it that it succeeds, so nobody need wait."""
         body = read_exactly(self._relay.requests, size)
-        self._records.write(rpc.request(Command.COPY_TENSOR, body))
-        if rpc.plain_tensor_size(body) is None:
+        self._records.write(rpc.request(RpcCommand.COPY_TENSOR, body))
+        if rpc.unquantised_tensor_size(body) is None:
             self._relay.pass_reply()
         else:
             self._engine.sendall(rpc.reply(b"\1"))

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from packtrain.processes.channel import Readable, read_exactly
 from packtrain.protocol import rpc
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from packtrain.units import MB
 
 PIECE = 1 * MB
@@ -34,10 +34,10 @@ class Relay:
         self.replies = replies
         self.answer = answer
         # The one that is being passed on.
-        self.command: Command | None = None
+        self.command: RpcCommand | None = None
         self._on_round_trip = on_round_trip
 
-    def run(self, handlers: dict[Command, Callable[[int], None]]) -> None:
+    def run(self, handlers: dict[RpcCommand, Callable[[int], None]]) -> None:
         """Relays until the requests end. A handler takes over a command, given the size of its body."""
         while len(header := self.requests.read(rpc.REQUEST.size)) == rpc.REQUEST.size:
             command, size = rpc.parse_request(header)

@@ -12,7 +12,7 @@ import psutil
 
 from packtrain import __version__
 from packtrain.errors import PacktrainError
-from packtrain.protocol.checkup import Outcome
+from packtrain.protocol.checkup import StepResult
 from packtrain.system.machine import default_threads
 from packtrain.units import format_size
 
@@ -21,7 +21,7 @@ def report_name() -> str:
     return f"packtrain-report-{datetime.datetime.now():%Y-%m-%d-%H%M%S}.txt"
 
 
-def report_text(outcomes: Sequence[Outcome], is_finished: bool) -> str:
+def report_text(outcomes: Sequence[StepResult], is_finished: bool) -> str:
     faulty = [each.subject for each in outcomes if not each.is_fine]
     verdict = f"Something is wrong with: {'; '.join(faulty)}." if faulty else "Nothing was found wrong."
     lines = [

@@ -15,7 +15,7 @@ from packtrain.node.checkup.clearing import clear_away
 from packtrain.node.checkup.privacy import Censor
 from packtrain.processes.child import child_process
 from packtrain.processes.roles import Role
-from packtrain.protocol.checkup import Checkup, Outcome
+from packtrain.protocol.checkup import Checkup, StepResult
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Acknowledged
 from packtrain.storage.home import Home
@@ -28,7 +28,7 @@ LOCK_DEADLINE_S = 5.0
 async def check_fully(
     home: Home,
     private_names: Iterable[str],
-    on_news: Callable[[Progress | Outcome], object],
+    on_news: Callable[[Progress | StepResult], object],
     make_request: Callable[[str], Checkup] = Checkup,
 ) -> bool:
     """Whether it got to its end. The outcomes hold nothing private. Raises only if it cannot begin."""
@@ -52,7 +52,9 @@ async def check_fully(
         ) from error
 
 
-async def _follow(request: Checkup, censor: Censor, on_news: Callable[[Progress | Outcome], object]) -> bool:
+async def _follow(
+    request: Checkup, censor: Censor, on_news: Callable[[Progress | StepResult], object]
+) -> bool:
     async with child_process(Role.CHECKUP) as child:
         process, seen = psutil.Process(child.pid), set[psutil.Process]()
 
@@ -65,14 +67,16 @@ async def _follow(request: Checkup, censor: Censor, on_news: Callable[[Progress 
             child.send(request)
             while True:
                 try:
-                    news = await child.receive(Progress | Outcome | Acknowledged)
+                    news = await child.receive(Progress | StepResult | Acknowledged)
                 except PacktrainError as error:
-                    on_news(Outcome("The check itself", False, error=censor.clean(str(error))))
+                    on_news(StepResult("The check itself", False, error=censor.clean(str(error))))
                     return False
                 if isinstance(news, Acknowledged):
                     return True
                 note_processes()
-                on_news(replace(news, error=censor.clean(news.error)) if isinstance(news, Outcome) else news)
+                on_news(
+                    replace(news, error=censor.clean(news.error)) if isinstance(news, StepResult) else news
+                )
         finally:
             note_processes()
             await asyncio.to_thread(clear_away, [process, *seen], Path(request.folder))

@@ -1,23 +1,23 @@
 """Chooses the largest generated model that a device can try in seconds."""
 
 from packtrain.errors import PacktrainError
-from packtrain.models.generated import Shape
+from packtrain.models.generated import GeneratedShape
 from packtrain.planning.values.computers import Device
 from packtrain.storage.home import DISK_RESERVE
 from packtrain.units import MB, format_size
 
 # Widest first, each with the most layers that it gets. The first two are Llama 3.1 8B's and Qwen3 1.7B's.
 DENSE = (
-    Shape(32, 4096, 14336, 32, 8, 128256),
-    Shape(28, 2048, 6144, 16, 8, 151936),
-    Shape(16, 1024, 3072, 8, 4, 32000),
-    Shape(8, 256, 768, 2, 1, 2048),
+    GeneratedShape(32, 4096, 14336, 32, 8, 128256),
+    GeneratedShape(28, 2048, 6144, 16, 8, 151936),
+    GeneratedShape(16, 1024, 3072, 8, 4, 32000),
+    GeneratedShape(8, 256, 768, 2, 1, 2048),
 )
 # The first has the layers of Qwen3 30B-A3B.
 WITH_EXPERTS = (
-    Shape(12, 2048, 768, 32, 4, 151936, experts=128, experts_used=8),
-    Shape(8, 1024, 512, 8, 4, 32000, experts=32, experts_used=8),
-    Shape(4, 256, 256, 2, 1, 2048, experts=16, experts_used=8),
+    GeneratedShape(12, 2048, 768, 32, 4, 151936, experts=128, experts_used=8),
+    GeneratedShape(8, 1024, 512, 8, 4, 32000, experts=32, experts_used=8),
+    GeneratedShape(4, 256, 256, 2, 1, 2048, experts=16, experts_used=8),
 )
 # A narrower model says more than one with fewer layers than these. The narrowest may have two, to be split.
 USEFUL_LAYERS, LEAST_LAYERS = 4, 2
@@ -31,8 +31,8 @@ MOST_TOKEN_S, MOST_PROMPT_TOKEN_S, MOST_REFERENCE_TOKEN_S = 0.08, 0.01, 0.25
 
 
 def choose_shape(
-    shapes: tuple[Shape, ...], device: Device, cpu: Device, free_disk_bytes: int, most_bytes: int
-) -> Shape:
+    shapes: tuple[GeneratedShape, ...], device: Device, cpu: Device, free_disk_bytes: int, most_bytes: int
+) -> GeneratedShape:
     """However slow the device, it gets the smallest. Raises if there is no room even for that."""
     limits = {
         f"memory on {device.name}": device.free_bytes * SHARE_OF_DEVICE,
@@ -45,7 +45,7 @@ def choose_shape(
             raise PacktrainError(f"There is too little {what} for a model", "free some, and try again")
     most = min(*limits.values(), most_bytes, most_bytes if device.is_gpu else MOST_ON_A_CPU)
 
-    def suits(shape: Shape) -> bool:
+    def suits(shape: GeneratedShape) -> bool:
         read_bytes = shape._replace(experts=shape.experts_used).size_bytes
         return (
             shape.size_bytes <= most
@@ -62,7 +62,7 @@ def choose_shape(
     return next(filter(suits, candidates), smallest)
 
 
-def describe_shape(shape: Shape) -> str:
+def describe_shape(shape: GeneratedShape) -> str:
     experts = f", {shape.experts_used} of {shape.experts} experts" if shape.experts else ""
     return (
         f"{format_size(shape.size_bytes)} in Q4_K_M: {shape.layers} layers, {shape.width:,} wide"

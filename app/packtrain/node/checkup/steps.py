@@ -16,7 +16,7 @@ import psutil
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
-from packtrain.models.generated import Shape, write_model
+from packtrain.models.generated import GeneratedShape, write_model
 from packtrain.network.addresses import LOOPBACK
 from packtrain.node.checkup.clearing import clear_away
 from packtrain.node.checkup.comparing import Comparison
@@ -33,7 +33,7 @@ from packtrain.planning.values.rules import with_attention_on
 from packtrain.processes.gpu_switch import make_way
 from packtrain.processes.parent import Parent
 from packtrain.processes.probe import check_device, measure_device
-from packtrain.protocol.checkup import Checkup, Outcome
+from packtrain.protocol.checkup import Checkup, StepResult
 from packtrain.protocol.engine import Inventory, Measured
 from packtrain.protocol.framing import Message, Progress
 from packtrain.protocol.gate import Acknowledged
@@ -93,7 +93,7 @@ def _keep_apart(folder: Path) -> None:
 
 @dataclass
 class Notes:
-    """An Outcome while it is being made. One with nothing to say is not sent."""
+    """An StepResult while it is being made. One with nothing to say is not sent."""
 
     is_fine: bool = True
     lines: list[str] = field(default_factory=list)
@@ -120,9 +120,9 @@ class Steps:
         self._send(Progress("Looking for devices", 0))
         listed = await self._node.local.refresh()
         built = f"{listed.engine_version}, built for {', '.join(listed.backends)}."
-        self._send(Outcome("Engine", True, (built,)))
+        self._send(StepResult("Engine", True, (built,)))
         for each in gpu_findings(listed):
-            self._send(Outcome(each.subject, each.is_fine, error=each.text))
+            self._send(StepResult(each.subject, each.is_fine, error=each.text))
         measured = await self._measure_all(listed)
         for device in measured.devices:
             here, there = device.id, f"{LENDER}/{device.name}"
@@ -172,7 +172,11 @@ class Steps:
         return replace(device, profile=measured.profile) if notes.is_fine else None
 
     async def _try_model(
-        self, device: Device, measured: Inventory, shapes: tuple[Shape, ...], ways: dict[str, Placement]
+        self,
+        device: Device,
+        measured: Inventory,
+        shapes: tuple[GeneratedShape, ...],
+        ways: dict[str, Placement],
     ) -> None:
         path = self._folder / f"generated-{self._taken}.gguf"
         async with self._step(f"{device.name}, model", f"Writing a model for {device.name}") as writing:
@@ -224,7 +228,7 @@ class Steps:
         notes.is_fine &= not notes.error
         if notes.lines or notes.error:
             lines, details = tuple(notes.lines), tuple(notes.details)
-            self._send(Outcome(subject, notes.is_fine, lines, notes.error, notes.figures, details))
+            self._send(StepResult(subject, notes.is_fine, lines, notes.error, notes.figures, details))
 
     def _note(self, notes: Notes, comparison: Comparison) -> None:
         notes.add(comparison)

@@ -115,11 +115,11 @@ async def _as_it_is_now(device: Device) -> Device:
 
 def _resident_bytes() -> list[int]:
     """Of each process that holds a part of the model."""
-    holders = [[CHILD_FLAG, role] for role in (Role.RUNNER, Role.WORKER)]
+    commands = [[CHILD_FLAG, role] for role in (Role.RUNNER, Role.WORKER)]
     sizes = []
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            if process.cmdline()[-2:] in holders:
+            if process.cmdline()[-2:] in commands:
                 sizes.append(process.memory_info().rss)
     return sizes
 

@@ -11,8 +11,8 @@ from packtrain.network.paired_link import PairedLink
 from packtrain.network.stock.link import ServerAnnouncement
 from packtrain.node.computers.lender import Lender
 from packtrain.node.computers.local_devices import LocalDevices
-from packtrain.node.computers.stock_server import Server
-from packtrain.node.computers.stock_servers import Servers
+from packtrain.node.computers.stock_server import StockServer
+from packtrain.node.computers.stock_servers import StockServers
 from packtrain.node.events import Computer, ComputersChanged, Emit, Obstructed
 from packtrain.planning.values.names import is_server, same_name
 from packtrain.protocol.gate import Contact
@@ -29,7 +29,7 @@ class Pool:
         self,
         identity: Identity,
         peers: Peers,
-        servers: Servers,
+        servers: StockServers,
         local: LocalDevices,
         our_name: Callable[[], str],
         emit: Emit,
@@ -70,25 +70,25 @@ class Pool:
 
     async def refresh_servers(
         self, also: Collection[str] = (), only: Collection[str] | None = None
-    ) -> list[Server]:
+    ) -> list[StockServer]:
         """Greets the added servers and those in `also`, or `only` some of them. Returns those asked."""
         asked = await self.servers.refresh(also, only)
         self.publish()
         return asked
 
-    async def add_server(self, address: str) -> Server:
+    async def add_server(self, address: str) -> StockServer:
         try:
             return await self.servers.add(address)
         finally:
             self.publish()
 
-    async def are_usable(self, others: Collection[Lender | Server]) -> bool:
+    async def are_usable(self, others: Collection[Lender | StockServer]) -> bool:
         """Asks them whether they could all take a load now."""
         names = [each.name for each in others]
         lenders, servers = await asyncio.gather(
             self.refresh(names), self.refresh_servers(list(filter(is_server, names)), names)
         )
-        asked: list[Lender | Server] = [*lenders, *servers]
+        asked: list[Lender | StockServer] = [*lenders, *servers]
         return not any(each.problem for each in asked)
 
     def lenders(self, also: Collection[str] = ()) -> list[Lender]:
@@ -121,7 +121,7 @@ class Pool:
                 )
         raise PacktrainError(f"No computer named '{name}' lends to this one", "pair with it first")
 
-    def member(self, name: str) -> Lender | Server:
+    def member(self, name: str) -> Lender | StockServer:
         """The paired computer or the stock server of that name."""
         return self.servers.get(name) if is_server(name) else self.lender(name)
 

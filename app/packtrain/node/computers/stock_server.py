@@ -16,7 +16,7 @@ from packtrain.protocol.gate import Address
 from packtrain.storage.remembered import Remembered
 
 
-class Server:
+class StockServer:
     """A stock server in the pool. Like a Lender, it has a `name`, a `round_trip_s` and a `problem`."""
 
     def __init__(self, address: Address, remembered: Remembered, links: LinkSpeeds) -> None:

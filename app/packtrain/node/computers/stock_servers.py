@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from packtrain.errors import PacktrainError
 from packtrain.network.link_speed import LinkSpeeds
 from packtrain.network.stock.link import ServerAnnouncement, parse_server
-from packtrain.node.computers.stock_server import Server
+from packtrain.node.computers.stock_server import StockServer
 from packtrain.node.events import Computer
 from packtrain.planning.values.names import same_name
 from packtrain.storage.database import Database
@@ -18,25 +18,27 @@ from packtrain.storage.settings import add_to_setting, read_settings, remove_fro
 MAX_HEARD = 64
 
 
-class Servers:
+class StockServers:
     """The stock servers that were added, picked once or heard of. Each is named HOST:PORT."""
 
     def __init__(self, database: Database, links: LinkSpeeds) -> None:
         self._database = database
         self._links = links
-        self._known: dict[str, Server] = {}
+        self._known: dict[str, StockServer] = {}
         self._heard: dict[str, ServerAnnouncement] = {}
 
     def added(self) -> tuple[str, ...]:
         """The added ones' names, from the database, where other processes add and remove too."""
         return read_settings(self._database).rpc_servers
 
-    def get(self, name: str) -> Server:
+    def get(self, name: str) -> StockServer:
         if name not in self._known:
-            self._known[name] = Server(parse_server(name), Remembered(self._database), self._links)
+            self._known[name] = StockServer(parse_server(name), Remembered(self._database), self._links)
         return self._known[name]
 
-    async def refresh(self, also: Collection[str] = (), only: Collection[str] | None = None) -> list[Server]:
+    async def refresh(
+        self, also: Collection[str] = (), only: Collection[str] | None = None
+    ) -> list[StockServer]:
         """Greets the added ones and those picked just this once, or `only` some of them. Returns those."""
         asked = [
             self.get(name)
@@ -46,7 +48,7 @@ class Servers:
         await asyncio.gather(*(each.greet() for each in asked))
         return asked
 
-    async def add(self, address: str) -> Server:
+    async def add(self, address: str) -> StockServer:
         """Greets a server, and remembers it if it can be used."""
         server = self.get(str(parse_server(address)))
         server.failures.clear()

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from packtrain.errors import Command, PacktrainError
 from packtrain.models.files import is_named, model_name, parse_path
-from packtrain.models.library import ADDED, OWN, Library, Model, Removal
+from packtrain.models.library import ADDED, OWN, FoundModel, Library, Removal
 from packtrain.models.starter import STARTER, get_starter
 from packtrain.node.computers.lender import Lender
 from packtrain.node.computers.pool import Pool
@@ -90,7 +90,7 @@ class ModelFinder:
             for each in entries
         ]
 
-    async def open(self, name: str, preferred_holder: str | None = None) -> Model:
+    async def open(self, name: str, preferred_holder: str | None = None) -> FoundModel:
         """`starter` is downloaded if need be."""
         if same_name(name, STARTER):
             with staying_awake():
@@ -110,8 +110,8 @@ class ModelFinder:
         if found:
             chosen = min(found, key=lambda each: not same_name(each.holder, preferred_holder or ""))
             lender = self._pool.lender(chosen.holder)
-            header = await lender.ask_apart(DescribeModel(chosen.name), ModelHeader, LIBRARY_DEADLINE_S)
-            return Model(replace(header, name=chosen.name, file_id=""), holder=chosen.holder)
+            header = await lender.ask_on_new_link(DescribeModel(chosen.name), ModelHeader, LIBRARY_DEADLINE_S)
+            return FoundModel(replace(header, name=chosen.name, file_id=""), holder=chosen.holder)
         if rest and lenders and lenders[0].problem:
             raise lenders[0].problem
         if (rest and lenders) or not (rest or "\\" in name or name.lower().endswith(".gguf")):
@@ -123,7 +123,7 @@ class ModelFinder:
         await lender.find()
         with contextlib.suppress(PacktrainError):
             if lender.is_connected:
-                models = await lender.ask_apart(ListModels(), Models, LIBRARY_DEADLINE_S)
+                models = await lender.ask_on_new_link(ListModels(), Models, LIBRARY_DEADLINE_S)
                 name = lender.contact.name
                 return [
                     ListedModel(

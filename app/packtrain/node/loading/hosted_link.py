@@ -13,9 +13,9 @@ from packtrain.network.links import connect, connect_blocking, lost_link
 from packtrain.processes.channel import Channel, SocketChannel
 from packtrain.processes.runner_session import RunnerSession
 from packtrain.protocol.content import Manifest, OfferModel
-from packtrain.protocol.framing import M, Message, Progress, plain_text
+from packtrain.protocol.framing import M, Message, Progress, sanitised_text
 from packtrain.protocol.gate import SILENCE_LIMIT_S, Contact, Heartbeat, Service
-from packtrain.protocol.hosting import Eject, Ejected, Host, SupplyNeeded
+from packtrain.protocol.hosting import Eject, Ejected, HostModel, SupplyNeeded
 from packtrain.protocol.runner import Loaded, ReplyPart
 from packtrain.storage.chunk_files import ChunkFiles
 from packtrain.store.chunk_sender import ChunkSender
@@ -83,15 +83,15 @@ class HostedLink:
 @contextlib.asynccontextmanager
 async def hosted_runner(
     identity: Identity,
-    host: Contact,
-    request: Host,
+    computer: Contact,
+    request: HostModel,
     paths: tuple[str, ...],
     on_progress: Callable[[Progress], None],
 ) -> AsyncIterator[RunnerSession]:
     """Loads a model on that node, or attaches to it. Leaving only detaches: it stays loaded there."""
-    channel = (await connect(identity, host)).channel
+    channel = (await connect(identity, computer)).channel
     link = HostedLink(
-        channel, host.name, tuple(each.id for each in request.plan.layout.devices_on(host.name))
+        channel, computer.name, tuple(each.id for each in request.plan.layout.devices_on(computer.name))
     )
     reading = asyncio.create_task(link.read())
     try:
@@ -99,9 +99,9 @@ async def hosted_runner(
         with contextlib.ExitStack() as supplying:
             while not isinstance(message := await link.receive(Progress | SupplyNeeded | Loaded), Loaded):
                 if isinstance(message, Progress):
-                    on_progress(Progress(plain_text(message.step), message.fraction))
+                    on_progress(Progress(sanitised_text(message.step), message.fraction))
                 elif request.manifest:
-                    supply = await asyncio.to_thread(connect_blocking, identity, host, Service.BULK)
+                    supply = await asyncio.to_thread(connect_blocking, identity, computer, Service.BULK)
                     supplying.callback(supply.interrupt)
                     start_thread(_supply, supply, message.token, paths, request.manifest)
         yield RunnerSession(link, message)

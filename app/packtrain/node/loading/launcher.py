@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from packtrain.errors import PacktrainError
-from packtrain.models.library import Library, Model
+from packtrain.models.library import FoundModel, Library
 from packtrain.network.identity import Identity
 from packtrain.node.computers.local_devices import LocalDevices
 from packtrain.node.computers.pool import Pool
-from packtrain.node.gate_client import Steering
+from packtrain.node.gate_client import GateClient
 from packtrain.node.loading.hosted_link import hosted_runner
 from packtrain.planning.values.names import LOCAL, is_server
 from packtrain.planning.values.plan import Plan
@@ -19,7 +19,7 @@ from packtrain.processes.child import ChildDiedError
 from packtrain.processes.runner_session import RunnerSession, child_runner
 from packtrain.protocol.content import Manifest
 from packtrain.protocol.framing import Progress
-from packtrain.protocol.hosting import Host
+from packtrain.protocol.hosting import HostModel
 from packtrain.protocol.runner import Load
 from packtrain.storage.file_state import check_unchanged
 from packtrain.system.tasks import cancel
@@ -35,10 +35,10 @@ class Launcher:
     library: Library
     local: LocalDevices
     pool: Pool
-    sharing: Steering
+    sharing: GateClient
 
     def launch(
-        self, model: Model, plan: Plan, report: Report
+        self, model: FoundModel, plan: Plan, report: Report
     ) -> contextlib.AbstractAsyncContextManager[RunnerSession]:
         return (self._here if plan.layout.runs_on == LOCAL else self._there)(model, plan, report)
 
@@ -50,7 +50,7 @@ class Launcher:
             self.pool.servers.get(name).lose(error)  # only a runner can tell, as it has the one link
 
     @contextlib.asynccontextmanager
-    async def _here(self, model: Model, plan: Plan, report: Report) -> AsyncIterator[RunnerSession]:
+    async def _here(self, model: FoundModel, plan: Plan, report: Report) -> AsyncIterator[RunnerSession]:
         lenders = tuple(self.pool.lender(node).contact for node in plan.layout.lenders if not is_server(node))
         servers = [self.pool.servers.get(name) for name in plan.layout.servers]
 
@@ -68,9 +68,9 @@ class Launcher:
             yield await resources.enter_async_context(child_runner(load, reserve, lambda: hashing, report))
 
     @contextlib.asynccontextmanager
-    async def _there(self, model: Model, plan: Plan, report: Report) -> AsyncIterator[RunnerSession]:
+    async def _there(self, model: FoundModel, plan: Plan, report: Report) -> AsyncIterator[RunnerSession]:
         layout = plan.layout
-        request = Host(
+        request = HostModel(
             (self.local.inventory or await self.local.refresh()).engine_version,
             model.header,
             plan,
@@ -82,6 +82,6 @@ class Launcher:
         )
         if model.paths:
             check_unchanged(model.paths, model.header.file_id)
-        host = self.pool.lender(layout.runs_on).contact
-        async with hosted_runner(self.identity, host, request, model.paths, report) as runner:
+        computer = self.pool.lender(layout.runs_on).contact
+        async with hosted_runner(self.identity, computer, request, model.paths, report) as runner:
             yield runner

@@ -221,7 +221,7 @@ class LoadedModel:
 
         async def restore() -> None:
             async with self._reloading:
-                self._become(Reloading(self._last_seen, "restoring"))
+                self._set_state(Reloading(self._last_seen, "restoring"))
                 with self._settling():
                     found = await self.recovery.original_plan(self.runner.model if self.runner else None)
                     await self._start(*found)
@@ -231,7 +231,7 @@ class LoadedModel:
     def agree_to_transfer(self) -> None:
         self.recovery.agreed.set()
         if isinstance(self.state, Reloading):
-            self._become(replace(self.state, step=None))
+            self._set_state(replace(self.state, step=None))
 
     async def close(self, eject: Eject | None) -> None:
         """Without `eject`, a runner on another computer stays loaded there."""
@@ -241,7 +241,7 @@ class LoadedModel:
             try:
                 await self._end_runner(eject)
             finally:
-                self._become(Unloaded())
+                self._set_state(Unloaded())
 
     def eject_for(self, snapshot: PoolSnapshot, plan: Plan) -> Eject | None:
         """How the runner makes way for that load: a hosted one stays if the load would only attach to it."""
@@ -273,7 +273,7 @@ class LoadedModel:
         finally:
             if isinstance(self.state, Reloading) and self.state.model and not self.is_closed:
                 lost = Lost(self.state.model, *_alarm(self._loss))
-                self._become(Ready(self.runner.model) if self.runner else lost)
+                self._set_state(Ready(self.runner.model) if self.runner else lost)
 
     def _note(self, reply: _Reply, event: ReplyEvent) -> None:
         if isinstance(event, Token):
@@ -320,7 +320,7 @@ class LoadedModel:
             log.info("Recovering %s from fault %d in a row: %s", self.header.name, faults, fault.cause)
             problem, lost = _alarm(fault)
             self._emit(Recovering(problem, lost))
-            self._become(Reloading(self._last_seen, "recovering", lost))
+            self._set_state(Reloading(self._last_seen, "recovering", lost))
             # A device gets a second chance. After that, the rest are tried without it.
             found = await self.recovery.wait_for_plan(cause, fault.lost if faults > 1 else (), self._report)
             with contextlib.suppress(PacktrainError):  # it is now the loss
@@ -371,7 +371,7 @@ class LoadedModel:
         self._listening.start(self._listen(self.runner))
         self._faults.note_loaded()
         self._corrections.learn_from_load(active)
-        self._become(Ready(active))
+        self._set_state(Ready(active))
         return active
 
     async def _end_runner(self, eject: Eject | None) -> None:
@@ -392,19 +392,19 @@ class LoadedModel:
             self._launcher.note_failure(runner.model.plan, error, was_loaded=True)
             if isinstance(error, EjectedError) or not self.recovery.policy.recovers:
                 self._closed.set()
-                self._become(Unloaded(str(error)))
+                self._set_state(Unloaded(str(error)))
             elif isinstance(self.state, Ready):
-                self._become(Lost(runner.model, *_alarm(error)))
+                self._set_state(Lost(runner.model, *_alarm(error)))
             await self._resources.aclose()
 
     def _report(self, step: Progress | Waiting) -> None:
         if isinstance(step, Progress):
             self._faults.note_step(step)
         if isinstance(self.state, Reloading):
-            self._become(replace(self.state, step=step))
+            self._set_state(replace(self.state, step=step))
         self._emit(LoadProgress(step) if isinstance(step, Progress) else step)
 
-    def _become(self, state: ModelState) -> None:
+    def _set_state(self, state: ModelState) -> None:
         if state != self.state:
             self.state = state
             self._emit(ModelChanged(state))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError, UnderestimateError
-from packtrain.models.library import Model
+from packtrain.models.library import FoundModel
 from packtrain.node.computers.pool import Pool
 from packtrain.node.events import Emit, LoadProgress, RecoveryEnded
 from packtrain.node.library.finder import ModelFinder
@@ -20,7 +20,7 @@ from packtrain.node.loading.loaded_model import LoadedModel, StoppedError
 from packtrain.node.loading.model_state import ActiveModel, ModelState, Reloading, Unloaded, Waiting
 from packtrain.node.loading.recovery import LoadRequest, Recovery, RecoveryPolicy
 from packtrain.node.loading.saved_placements import SavedPlacements
-from packtrain.node.loading.snapshot import PoolSnapshot, Surveyor
+from packtrain.node.loading.snapshot import PoolSnapshot, SnapshotTaker
 from packtrain.node.loading.speed_corrections import SpeedCorrections
 from packtrain.planning.values.plan import Placement, Plan
 from packtrain.processes.runner_session import UnloadedError
@@ -66,7 +66,7 @@ class ModelManager:
 
     models: ModelFinder
     pool: Pool
-    surveyor: Surveyor
+    snapshots: SnapshotTaker
     launcher: Launcher
     corrections: SpeedCorrections
     placements: SavedPlacements
@@ -125,12 +125,12 @@ class ModelManager:
         return self.current
 
     async def take_snapshot(
-        self, model: Model, placement: Placement, *, everyone: bool = False
+        self, model: FoundModel, placement: Placement, *, everyone: bool = False
     ) -> PoolSnapshot:
         """The pool as a load of this model would find it: what the loaded one holds counts as free."""
-        return await self.surveyor.take_snapshot(model, placement, self.active, everyone=everyone)
+        return await self.snapshots.take_snapshot(model, placement, self.active, everyone=everyone)
 
-    async def plan(self, model: Model | str, placement: Placement) -> PlannedLoad:
+    async def plan(self, model: FoundModel | str, placement: Placement) -> PlannedLoad:
         """Surveys the pool and plans. Look at the plan's `refusal` for a model that does not fit."""
         if isinstance(model, str):
             model = await self.models.open(model, placement.run_on)
@@ -241,7 +241,7 @@ class ModelManager:
             (each.contact.name, model)
             for each in lenders
             if each.is_connected
-            for model in (await each.ask_apart(Eject(), Ejected, EJECT_DEADLINE_S)).names
+            for model in (await each.ask_on_new_link(Eject(), Ejected, EJECT_DEADLINE_S)).names
         ]
 
     async def remove_server(self, address: str) -> str:
@@ -295,7 +295,7 @@ class ModelManager:
                 await self._model.close(self._model.eject_for(snapshot, plan))
             if self._ejections != ejections:
                 raise UnloadedError
-            recovery = Recovery(request, self.policy, self.surveyor, self.models, self.placements)
+            recovery = Recovery(request, self.policy, self.snapshots, self.models, self.placements)
             self._model = LoadedModel(recovery, self.launcher, self.corrections, self.emit)
             try:
                 return await self._model.load(snapshot, plan)

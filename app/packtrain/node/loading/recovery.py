@@ -13,14 +13,14 @@ from typing import Self
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError, Problem
-from packtrain.models.library import Model
+from packtrain.models.library import FoundModel
 from packtrain.node.computers.lender import Lender
 from packtrain.node.computers.pool import Pool
-from packtrain.node.computers.stock_server import Server
+from packtrain.node.computers.stock_server import StockServer
 from packtrain.node.library.finder import ModelFinder
 from packtrain.node.loading.model_state import ActiveModel, Waiting
 from packtrain.node.loading.saved_placements import SavedPlacements
-from packtrain.node.loading.snapshot import PoolSnapshot, Surveyor
+from packtrain.node.loading.snapshot import PoolSnapshot, SnapshotTaker
 from packtrain.planning.advice import format_duration
 from packtrain.planning.placement import fallback, spelled_out
 from packtrain.planning.values.names import LOCAL
@@ -57,11 +57,11 @@ class RecoveryPolicy:
 class LoadRequest:
     """What the user had loaded. It stands until they eject it or load another, whatever is lost meanwhile."""
 
-    model: Model
+    model: FoundModel
     # With nodes named by identity, and the context that the first plan chose.
     placement: Placement
     # The other computers in the first plan.
-    lenders: tuple[Lender | Server, ...]
+    lenders: tuple[Lender | StockServer, ...]
     # By device id, the memory that dry runs have needed beyond the planner's figures.
     excess: dict[str, int]
     # The first plan, and any other whose transfer the user has agreed to.
@@ -90,7 +90,7 @@ class Recovery:
 
     request: LoadRequest
     policy: RecoveryPolicy
-    surveyor: Surveyor
+    snapshots: SnapshotTaker
     models: ModelFinder
     placements: SavedPlacements
     # Set when the user agrees to a proposal.
@@ -138,7 +138,7 @@ class Recovery:
         """Waits for the computers that `model` does without. None if the plan would not use them anyway."""
         while away := [each for each in self.request.lenders if not _uses(model.plan, each)]:
             await asyncio.sleep(RETURN_LOOK_EVERY_S)
-            if await self.surveyor.pool.are_usable(away):
+            if await self.snapshots.pool.are_usable(away):
                 with contextlib.suppress(PacktrainError):
                     _, plan = await self.original_plan(model)
                     return plan if any(_uses(plan, each) for each in away) else None
@@ -164,7 +164,7 @@ class Recovery:
             # It has been hashed since, and that is how other computers know it.
             model = await self.models.library.open(Path(model.paths[0]), model.header.name)
         placement = self.placements.by_name(request.placement)
-        snapshot = await self.surveyor.take_snapshot(model, placement, replacing)
+        snapshot = await self.snapshots.take_snapshot(model, placement, replacing)
         # A computer may turn out to have been renamed.
         return snapshot.allowing_for(request.excess), self.placements.by_name(request.placement)
 
@@ -206,5 +206,5 @@ def _weights_by_node(plan: Plan) -> Counter[str]:
     return sizes | Counter({plan.layout.runs_on: sizes.total()})
 
 
-def _uses(plan: Plan, lender: Lender | Server) -> bool:
+def _uses(plan: Plan, lender: Lender | StockServer) -> bool:
     return bool(plan.layout.devices_on(lender.name))

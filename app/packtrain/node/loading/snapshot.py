@@ -9,14 +9,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError, Problem
-from packtrain.models.library import Model
+from packtrain.models.library import FoundModel
 from packtrain.network.link_speed import LinkSpeeds
 from packtrain.node.computers.lender import Lender
 from packtrain.node.computers.local_devices import LocalDevices
 from packtrain.node.computers.pool import Pool
-from packtrain.node.computers.stock_server import Server
+from packtrain.node.computers.stock_server import StockServer
 from packtrain.node.events import Emit, LoadProgress
-from packtrain.node.gate_client import Steering
+from packtrain.node.gate_client import GateClient
 from packtrain.node.loading.model_state import ActiveModel
 from packtrain.node.loading.speed_corrections import SpeedCorrections
 from packtrain.planning.cost.budget import with_excess, with_returned
@@ -40,7 +40,7 @@ ATTACH_S = 0.05
 class PoolSnapshot(Struct, frozen=True):
     """A model and the computers at hand, at one moment. Planning from it is instant."""
 
-    model: Model
+    model: FoundModel
     sites: tuple[Site, ...]
     # Copies of the model that are already loaded for us on other computers.
     running: tuple[Plan, ...] = ()
@@ -86,18 +86,23 @@ class PoolSnapshot(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Surveyor:
+class SnapshotTaker:
     """Asks this computer and the others for their devices, links and stored chunks."""
 
     local: LocalDevices
     pool: Pool
     links: LinkSpeeds
     corrections: SpeedCorrections
-    sharing: Steering
+    sharing: GateClient
     emit: Emit
 
     async def take_snapshot(
-        self, model: Model, placement: Placement, replacing: ActiveModel | None, *, everyone: bool = False
+        self,
+        model: FoundModel,
+        placement: Placement,
+        replacing: ActiveModel | None,
+        *,
+        everyone: bool = False,
     ) -> PoolSnapshot:
         """The pool for one model. A split by hand asks only those that it names, unless `everyone`."""
         names = None if everyone or not placement.split else [*nodes_named_in(placement), model.holder]
@@ -117,8 +122,8 @@ class Surveyor:
             raise PacktrainError(absent[model.holder])
 
         # One after another, as they share this computer's link.
-        plain = [found for each in servers if (found := await self._server_site(each, model, absent))]
-        own_links = links | {site.name: site.supply for site in plain}
+        stock = [found for each in servers if (found := await self._server_site(each, model, absent))]
+        own_links = links | {site.name: site.supply for site in stock}
 
         away = Problem(
             f"The model's file is on {model.holder}, so it cannot run on this computer", "let it run there"
@@ -138,7 +143,7 @@ class Surveyor:
         ]
         refined = tuple(
             self.corrections.applied_to(each, model.header.profile)
-            for each in (*self._as_at_load(sites, replacing), *plain)
+            for each in (*self._as_at_load(sites, replacing), *stock)
         )
         # Where the model that is making way is the only user, nobody is in the way.
         ours = {each.node for each in replacing.plan.layout.devices} if replacing else set()
@@ -179,7 +184,9 @@ class Surveyor:
         )
         return tuple(_with_returned(each, returned, free_before) for each in (local, *others))
 
-    async def _server_site(self, server: Server, model: Model, absent: dict[str, Problem]) -> Site | None:
+    async def _server_site(
+        self, server: StockServer, model: FoundModel, absent: dict[str, Problem]
+    ) -> Site | None:
         def announce(device: Device) -> None:
             self.emit(LoadProgress(Progress(f"Checking and measuring {device.id}, once", 0)))
 
@@ -210,13 +217,13 @@ class Surveyor:
         )
         try:
             link = await self.links.to(lender.contact, lender.round_trip_s)
-            return link, await lender.ask_apart(question, SurveyReport, SURVEY_DEADLINE_S)
+            return link, await lender.ask_on_new_link(question, SurveyReport, SURVEY_DEADLINE_S)
         except PacktrainError as error:
             absent[lender.contact.name] = error.problem
             return None
 
 
-def _site(lender: Lender, report: SurveyReport, links: dict[str, LinkProfile], model: Model) -> Site:
+def _site(lender: Lender, report: SurveyReport, links: dict[str, LinkProfile], model: FoundModel) -> Site:
     assert lender.inventory
     name, header = lender.contact.name, model.header
     chunks = Chunking(header.sizes)

@@ -111,7 +111,7 @@ class ChatSession:
     async def _generate(self, sampling: Sampling) -> Done:
         def request_for(model: ModelHeader) -> Generate:
             self.conversation = chat = _awaiting_reply(self.conversation, model)
-            return Generate(chat.messages(), sampling, chat.exchanges[-1].tokens, chat.last_reading())
+            return Generate(chat.messages(), sampling, chat.exchanges[-1].tokens, chat.last_prompt_info())
 
         self._last_token_at = 0.0
         async with contextlib.aclosing(self._manager.generate(OWNER, request_for, self._stop)) as events:
@@ -135,7 +135,9 @@ class ChatSession:
                 self._emit(PromptProgress(event.fraction))
             case PromptInfo():
                 model = self._manager.current
-                self._update(reading=PromptDetails.of(event), model_id=model.header.model_id if model else "")
+                self._update(
+                    prompt_details=PromptDetails.of(event), model_id=model.header.model_id if model else ""
+                )
                 self._publish(self.conversation, replying=True)
             case RecoveryEnded(note):
                 self._update(notes=(*self.conversation.exchanges[-1].notes, note))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packtrain.errors import PacktrainError
 from packtrain.models.files import is_named, model_name
-from packtrain.models.library import Model
+from packtrain.models.library import FoundModel
 from packtrain.models.starter import STARTER, starter_path
 from packtrain.node.events import RecoveryEnded
 from packtrain.node.library.finder import ListedModel
@@ -16,7 +16,7 @@ from packtrain.node.node import Node
 from packtrain.planning.values.names import same_name
 from packtrain.planning.values.plan import Placement
 from packtrain.protocol.engine import ModelHeader
-from packtrain.protocol.framing import plain_text
+from packtrain.protocol.framing import sanitised_text
 from packtrain.protocol.runner import Generate, ReplyEvent
 
 
@@ -89,7 +89,7 @@ class Serving:
                 if is_named(each.name, name) or is_named(each.reference, name):
                     return each
         raise NoSuchModelError(
-            f"There is no model named '{plain_text(name)}'", "name one of those that /v1/models lists"
+            f"There is no model named '{sanitised_text(name)}'", "name one of those that /v1/models lists"
         )
 
     async def _plan(self, name: str) -> PlannedLoad:
@@ -111,5 +111,5 @@ class Serving:
             self._earlier.pop(model.header.name, None)
             self._earlier[model.header.name] = model.recovery.request
 
-    async def _open(self, name: str, path: str) -> Model:
+    async def _open(self, name: str, path: str) -> FoundModel:
         return await self._node.models.library.open(Path(path), name)

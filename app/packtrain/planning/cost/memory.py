@@ -92,17 +92,17 @@ class WorkSizes:
             Duty.LAYERS: experts + growth * batch // PROFILE_BATCH + window_mask,
         }
 
-    def of(self, duties: dict[str, Duty], host_id: str | None) -> dict[str, int]:
-        """For the devices of one node, by id. `host_id` is given if the runner is there."""
+    def of(self, duties: dict[str, Duty], runner_cpu_id: str | None) -> dict[str, int]:
+        """For the devices of one node, by id. `runner_cpu_id` is given if the runner is there."""
         sizes = {}
         for device_id, duty in duties.items():
             size = 0
-            if device_id == host_id:
+            if device_id == runner_cpu_id:
                 # The runner's CPU makes the attention masks, even if it has no use for them.
                 size = self._masks * (duty != Duty.LAYERS)
-            elif host_id and duties[host_id] != Duty.INPUT_OR_OUTPUT:
+            elif runner_cpu_id and duties[runner_cpu_id] != Duty.INPUT_OR_OUTPUT:
                 # For a prompt, the engine copies weights from the runner's RAM to its GPU, one after another.
-                size, duty = self._borrowed, max(duty, duties[host_id])
+                size, duty = self._borrowed, max(duty, duties[runner_cpu_id])
             size += self._by_duty[duty] + self._cache_copy * (
                 duty == Duty.LAYERS and device_id in self._copiers
             )
@@ -131,7 +131,7 @@ def memory_by_device(model: ModelProfile, layout: Layout, options: Options) -> d
         weights[device] += tensor.size
     sizes = WorkSizes(model, options, layout.devices)
     at_runner = {each.id: duties[each.id] for each in layout.devices_on(layout.runs_on)}
-    work = sizes.of(duties, None) | sizes.of(at_runner, layout.host.id)
+    work = sizes.of(duties, None) | sizes.of(at_runner, layout.runner_cpu.id)
     return {device: Memory(weights[device], context[device], work[device]) for device in duties}
 
 

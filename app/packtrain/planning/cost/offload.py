@@ -24,10 +24,10 @@ def best_for_prompts(devices: Iterable[Device]) -> Device | None:
 
 def prompt_gpu(layout: Layout) -> Device | None:
     """The GPU that computes prompts for the runner's CPU, if one does."""
-    host, (first, *later) = layout.host.id, (each.device.id for each in layout.stages)
+    runner_cpu, (first, *later) = layout.runner_cpu.id, (each.device.id for each in layout.stages)
     # In these layouts the CPU has to be listed among the engine's devices, and then keeps its work.
-    is_listed = host in (layout.output.id, *later) or (first == host and bool(layout.lenders))
-    if is_listed or all(each.id != host for each in layout.holders):
+    is_listed = runner_cpu in (layout.output.id, *later) or (first == runner_cpu and bool(layout.lenders))
+    if is_listed or all(each.id != runner_cpu for each in layout.devices_with_layers):
         return None
     return best_for_prompts(layout.devices_on(layout.runs_on))
 

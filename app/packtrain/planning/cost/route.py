@@ -19,7 +19,7 @@ class Step(NamedTuple):
 def route(model: ModelProfile, layout: Layout) -> list[Step]:
     """The first steps hold the input tables, and the last the output layer."""
     moved = {name: each.device for each in layout.overrides for name in each.tensors}
-    steps = list(_steps(model.input_tensors, layout.host, moved))
+    steps = list(_steps(model.input_tensors, layout.runner_cpu, moved))
     homes = [stage.device for stage in layout.stages for _ in range(stage.layers)]
     for layer, (home, tensors) in enumerate(zip(homes, model.layer_tensors, strict=True)):
         # Overrides move weights only: attention runs where the layer's state is.

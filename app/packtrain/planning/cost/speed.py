@@ -274,9 +274,11 @@ def break_down(
     steps = route(model, layout)
     result = Breakdown()
     first_layer = next(position for position, step in enumerate(steps) if step.state_of is not None)
-    host, gpu, home = layout.host, prompt_gpu(layout), steps[first_layer].device
+    runner_cpu, gpu, home = layout.runner_cpu, prompt_gpu(layout), steps[first_layer].device
     processors = {each.id: processor(each) for each in layout.devices}
-    processors[host.id] = processor(host, repacks=may_repack(layout.devices_on(host.node)), prompts_on=gpu)
+    processors[runner_cpu.id] = processor(
+        runner_cpu, repacks=may_repack(layout.devices_on(runner_cpu.node)), prompts_on=gpu
+    )
     for step in steps[first_layer:]:
         device = step.device
         if step.state_of is None:
@@ -286,7 +288,7 @@ def break_down(
         pace = work.pace_on(processors[device.id])
         if device.id != home.id and device.node == home.node and any(each.is_expert for each in step.tensors):
             pace = pace.plus(Pace(HANDOVER_S))
-        if gpu and device.id == host.id:
+        if gpu and device.id == runner_cpu.id:
             result.add(gpu, Pace(0, pace.prompt_token_s))
             pace = Pace(pace.token_s)
         result.add(device, pace)
@@ -334,9 +336,9 @@ def predict(
 ) -> Cost:
     by_name = {site.name: site for site in sites}
     parts = break_down(model, by_name[layout.runs_on], layout, options.batch)
-    overflow_bytes = shortfalls(layout.devices, memory).get(layout.host.id, 0) if overflow else 0
+    overflow_bytes = shortfalls(layout.devices, memory).get(layout.runner_cpu.id, 0) if overflow else 0
     # A system pages out what it has not used for longest, which is just what comes next: so all is read.
-    disk_s = memory[layout.host.id].weights / model.disk_bytes_per_s if overflow_bytes else 0.0
+    disk_s = memory[layout.runner_cpu.id].weights / model.disk_bytes_per_s if overflow_bytes else 0.0
     total = parts.total.plus(Pace(disk_s * model.expert_share, disk_s / options.batch))
     transfer_bytes, transfer_s, load_s = _loading(model, by_name, layout, memory)
     return Cost(
@@ -382,7 +384,7 @@ def _loading(
             / runner.cpu.profile.load_bytes_per_s
         )
     waiting_s = sum(LOAD_ROUND_TRIPS * link.round_trip_s for link in links.values())
-    # A plain rpc-server is running already, and has no store that would need the model's hashes.
+    # A stock rpc-server is running already, and has no store that would need the model's hashes.
     has_workers = layout.lenders != layout.servers
     start_s = START_S + model.vocabulary * VOCABULARY_ENTRY_S + WORKER_START_S * has_workers
     holder = sites.get(runner.holder, runner)

@@ -10,7 +10,7 @@ from packtrain.planning.cost.memory import memory_by_device, shortfalls
 from packtrain.planning.cost.offload import prompt_gpu
 from packtrain.planning.cost.speed import WORKLOADS, Workload, break_down, predict
 from packtrain.planning.search.layouts import split_layouts, spread_layout
-from packtrain.planning.search.request import MAX_BATCH, Request, bias_against
+from packtrain.planning.search.request import MAX_BATCH, PlanRequest, bias_against
 from packtrain.planning.search.tuning import fastest_tuning, lean_tuning
 from packtrain.planning.values.computers import Tuning
 from packtrain.planning.values.names import LOCAL
@@ -31,8 +31,8 @@ class Fit(IntEnum):
     SHORT = 3
 
 
-class Planner:
-    def __init__(self, request: Request) -> None:
+class LayoutPicker:
+    def __init__(self, request: PlanRequest) -> None:
         self.request = request
         self._model, self._placement = request.model, request.placement
 
@@ -103,10 +103,10 @@ class Planner:
         return plan
 
     def _shortfalls(self, layout: Layout, memory: dict[str, Memory]) -> dict[str, int]:
-        short, host = shortfalls(layout.devices, memory), layout.host
-        if self._placement.overflow and host.is_local and host.id in short:
+        short, runner_cpu = shortfalls(layout.devices, memory), layout.runner_cpu
+        if self._placement.overflow and runner_cpu.is_local and runner_cpu.id in short:
             # Only weights can stay on the disk.
-            short[host.id] -= memory[host.id].weights
+            short[runner_cpu.id] -= memory[runner_cpu.id].weights
         return {device_id: size for device_id, size in short.items() if size > 0}
 
     def _fit(self, layout: Layout, options: Options) -> Fit:
@@ -138,7 +138,7 @@ class Planner:
     def _nearest(self, options: Options) -> Plan:
         request = self.request
         layouts: Iterable[Layout] = self._given_layouts()
-        if not request.weights:
+        if not request.ratios:
             spreads = [
                 spread_layout(self._model, runner, request.choices_for(runner), options, request.overrides)
                 for runner in request.runners
@@ -151,12 +151,12 @@ class Planner:
         return self._tuned(min(layouts, key=missing), options.context_length, Fit.SHORT)
 
     def _layouts(self, options: Options) -> Iterator[Layout]:
-        return self._given_layouts() if self.request.weights else self._found_layouts(options)
+        return self._given_layouts() if self.request.ratios else self._found_layouts(options)
 
     def _given_layouts(self) -> Iterator[Layout]:
         request = self.request
         for runner in request.runners:
-            yield from split_layouts(self._model, runner, request.weights, request.overrides)
+            yield from split_layouts(self._model, runner, request.ratios, request.overrides)
 
     def _ruled_layouts(self) -> Iterator[Layout]:
         """For rules that name all the devices that the engine can use."""
@@ -165,10 +165,10 @@ class Planner:
 
     def _found_layouts(self, options: Options) -> Iterator[Layout]:
         # Not at the top: numpy takes longer to import than a split given by hand takes to plan.
-        from packtrain.planning.search.layout_search import Search
+        from packtrain.planning.search.layout_search import LayoutSearch
 
         request = self.request
-        search = Search(request, options)
+        search = LayoutSearch(request, options)
         if tight := search.best_layout(request.runners):
             yield tight
             searches = [search]

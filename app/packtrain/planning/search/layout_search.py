@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from packtrain.planning.cost.speed import TOKEN_S, Pace, visit
-from packtrain.planning.search.request import Request, bias_against
-from packtrain.planning.search.shares import Array, Holder, Share, Terms, Totals
+from packtrain.planning.search.request import PlanRequest, bias_against
+from packtrain.planning.search.shares import Array, Share, SitePricer, Terms, Totals
 from packtrain.planning.values.computers import LinkProfile, Site
 from packtrain.planning.values.plan import MAX_DEVICES, Layout, Options, Override, Stage
 
@@ -32,7 +32,7 @@ class _State(NamedTuple):
 
 
 class _Run(NamedTuple):
-    holder: Holder
+    pricer: SitePricer
     share: Share
     first: int
     end: int
@@ -53,17 +53,17 @@ def _least(priced: Sequence[_Priced], counting: bool) -> list[tuple[int, Array]]
     return list(least.items())
 
 
-def _priced(holder: Holder, shares: Sequence[Share], first: object, end: object) -> list[_Priced]:
+def _priced(pricer: SitePricer, shares: Sequence[Share], first: object, end: object) -> list[_Priced]:
     return [
-        _Priced(each, holder.added_devices(each), holder.fill(each, first, end).seconds) for each in shares
+        _Priced(each, pricer.added_devices(each), pricer.fill(each, first, end).seconds) for each in shares
     ]
 
 
 class _Runner:
-    def __init__(self, holder: Holder, layers: int) -> None:
-        self._holder = holder
+    def __init__(self, pricer: SitePricer, layers: int) -> None:
+        self._pricer = pricer
         self._layers = layers
-        self._priced = _priced(holder, list(holder.shares()), 0, np.arange(layers + 1))
+        self._priced = _priced(pricer, list(pricer.shares()), 0, np.arange(layers + 1))
 
     def table(self, most_devices: int | None) -> Array:
         """With no limit, devices are not counted."""
@@ -81,25 +81,25 @@ class _Runner:
             if (each.share.output is not None, each.devices * counting) == (state.has_output, state.devices)
         ]
         return _Run(
-            self._holder, min(fitting, key=lambda each: each.seconds[state.layers]).share, 0, state.layers
+            self._pricer, min(fitting, key=lambda each: each.seconds[state.layers]).share, 0, state.layers
         )
 
 
 class _Lender:
     """Its prices leave out the network, so that they serve every runner."""
 
-    def __init__(self, holder: Holder, layers: int) -> None:
-        self.holder = holder
+    def __init__(self, pricer: SitePricer, layers: int) -> None:
+        self.pricer = pricer
         self._layers = layers
-        shares, ends = list(holder.shares()), np.arange(layers + 1)
+        shares, ends = list(pricer.shares()), np.arange(layers + 1)
         # By the run's length and its end.
-        self._firsts = np.maximum(ends - np.arange(1, max(holder.longest_run, 1) + 1)[:, None], 0)
+        self._firsts = np.maximum(ends - np.arange(1, max(pricer.longest_run, 1) + 1)[:, None], 0)
         self._middles = _priced(
-            holder, [each for each in shares if each.team and not each.output], self._firsts, ends
+            pricer, [each for each in shares if each.team and not each.output], self._firsts, ends
         )
         # By the run's first layer. Whoever has layers and the output layer comes last.
-        self._endings = _priced(holder, [each for each in shares if each.team and each.output], ends, layers)
-        self._outputs = _priced(holder, [each for each in shares if not each.team and each.output], 0, 0)
+        self._endings = _priced(pricer, [each for each in shares if each.team and each.output], ends, layers)
+        self._outputs = _priced(pricer, [each for each in shares if not each.team and each.output], 0, 0)
         self._least: dict[bool, list[list[tuple[int, Array]]]] = {}
 
     def improve(self, before: Array, visit_s: tuple[float, float], counting: bool) -> Array:
@@ -147,7 +147,7 @@ class _Lender:
                 start = _State(state.has_output - has_output, devices, int(firsts[through.argmin()]))
                 ways.append((through.min(), share, start))
         _, share, start = min(ways, key=lambda each: each[0])
-        return _Run(self.holder, share, start.layers, end), start
+        return _Run(self.pricer, share, start.layers, end), start
 
 
 class _Chain(NamedTuple):
@@ -160,8 +160,8 @@ class _Chain(NamedTuple):
     seconds: float
 
 
-class Search:
-    def __init__(self, request: Request, options: Options) -> None:
+class LayoutSearch:
+    def __init__(self, request: PlanRequest, options: Options) -> None:
         self._request = request
         self._layers = request.model.layers
         self._batch = options.batch
@@ -170,10 +170,10 @@ class Search:
         self._visits_s: dict[LinkProfile, tuple[float, float]] = {}
         self._begin(Terms(thorough=len(request.sites) <= FEW_LENDERS + 1))
 
-    def with_headroom(self) -> "Search":
+    def with_headroom(self) -> "LayoutSearch":
         return copy.copy(self)._begin(dataclasses.replace(self._terms, headroom=True))
 
-    def with_overflow(self) -> "Search":
+    def with_overflow(self) -> "LayoutSearch":
         return copy.copy(self)._begin(dataclasses.replace(self._terms, overflow=True))
 
     def best_layout(self, runners: Sequence[Site], lenders: Collection[str] | None = None) -> Layout | None:
@@ -198,7 +198,7 @@ class Search:
                 best = counted
         return self._layout(best) if best else None
 
-    def _begin(self, terms: Terms) -> "Search":
+    def _begin(self, terms: Terms) -> "LayoutSearch":
         self._terms = terms
         self._runners: dict[str, _Runner] = {}
         self._lenders: dict[str, _Lender] = {}
@@ -206,16 +206,16 @@ class Search:
 
     def _runner(self, site: Site) -> _Runner:
         if site.name not in self._runners:
-            holder = Holder(self._request, self._totals, site, self._terms, is_runner=True)
-            self._runners[site.name] = _Runner(holder, self._layers)
+            pricer = SitePricer(self._request, self._totals, site, self._terms, is_runner=True)
+            self._runners[site.name] = _Runner(pricer, self._layers)
         return self._runners[site.name]
 
     def _lender(self, name: str) -> _Lender:
         if name not in self._lenders:
-            holder = Holder(
+            pricer = SitePricer(
                 self._request, self._totals, self._request.site(name), self._terms, is_runner=False
             )
-            self._lenders[name] = _Lender(holder, self._layers)
+            self._lenders[name] = _Lender(pricer, self._layers)
         return self._lenders[name]
 
     def _visit_s(self, link: LinkProfile) -> tuple[float, float]:
@@ -235,7 +235,7 @@ class Search:
             for name in runner.links
             if self._request.choices.get(name) and (allowed is None or name in allowed)
         ]
-        names.sort(key=lambda name: self._lender(name).holder.fastest_seconds, reverse=True)
+        names.sort(key=lambda name: self._lender(name).pricer.fastest_seconds, reverse=True)
         return itertools.permutations(names) if len(names) <= FEW_LENDERS else iter([tuple(names)])
 
     def _chain(self, runner: Site, lenders: tuple[str, ...], *, counting: bool) -> _Chain:
@@ -261,8 +261,8 @@ class Search:
         runs.insert(0, self._runner(runner).run_to(state, counting))
         stages: list[Stage] = []
         spills: list[Override] = []
-        for holder, share, first, end in runs:
-            its_stages, its_spills = holder.spell_out(share, first, end)
+        for pricer, share, first, end in runs:
+            its_stages, its_spills = pricer.spell_out(share, first, end)
             stages += its_stages
             spills += its_spills
         output = next(each.share.output for each in runs if each.share.output)

@@ -19,7 +19,7 @@ MIN_BATCH, MAX_BATCH = 32, 4096
 WORTH_LEAVING = 1.05
 
 
-class Request:
+class PlanRequest:
     """Raises for wishes that make no sense."""
 
     def __init__(self, model: ModelProfile, sites: tuple[Site, ...], placement: Placement) -> None:
@@ -29,8 +29,8 @@ class Request:
         self.sites = tuple(_limited(site, placement.local_memory) for site in sites)
         devices = devices_of(self.sites)
         self.overrides = apply_rules(model, placement.rules, devices)
-        self.weights = _weights(placement.split, devices)
-        named = {*self.weights, *(each.device for each in self.overrides)}
+        self.ratios = _ratios(placement.split, devices)
+        named = {*self.ratios, *(each.device for each in self.overrides)}
         if len(named) > MAX_DEVICES:
             raise PacktrainError(
                 f"The engine can use {MAX_DEVICES} devices at once, not {len(named)}", "use fewer"
@@ -76,7 +76,7 @@ class Request:
         """A computer that the user left out runs the model only if the file is its own."""
         if site.name in (LOCAL, site.holder, *self.named_nodes):
             return True
-        return not self.weights and bool(self.choices[site.name])
+        return not self.ratios and bool(self.choices[site.name])
 
     def _obstacle(self, runner: Site) -> Problem | None:
         unreachable = sorted(self.named_nodes - {runner.name, *runner.links})
@@ -85,7 +85,7 @@ class Request:
             return Problem(f"A model that runs on {runner.name} cannot use {what}", "run it here instead")
         if unreachable:
             return introduction_needed(runner.name, unreachable[0])
-        if not self.weights and not self.choices_for(runner):
+        if not self.ratios and not self.choices_for(runner):
             return Problem("No device is left to hold the model", "allow at least one")
         return None
 
@@ -124,11 +124,11 @@ def _limited(site: Site, local_memory: int | None) -> Site:
     return replace(site, devices=devices, cpu=replace(site.cpu, allowance_bytes=local_memory))
 
 
-def _weights(split: Sequence[tuple[str, float]], devices: Sequence[Device]) -> dict[Device, float]:
-    weights = {find_device(device_id, devices): weight for device_id, weight in split}
-    if len(weights) < len(split):
+def _ratios(split: Sequence[tuple[str, float]], devices: Sequence[Device]) -> dict[Device, float]:
+    ratios = {find_device(device_id, devices): ratio for device_id, ratio in split}
+    if len(ratios) < len(split):
         raise PacktrainError("The split names a device twice", "give each device one weight")
-    used = {device: weight for device, weight in weights.items() if weight}
+    used = {device: ratio for device, ratio in ratios.items() if ratio}
     if split and not used:
         raise PacktrainError("The split gives no device any layers", "give one a weight above zero")
     return used

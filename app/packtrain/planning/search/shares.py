@@ -22,7 +22,7 @@ from packtrain.planning.cost.speed import (
     state_work,
     weights_work,
 )
-from packtrain.planning.search.request import Request
+from packtrain.planning.search.request import PlanRequest
 from packtrain.planning.values.computers import Device, Site, devices_of
 from packtrain.planning.values.plan import Options, Override, Stage
 
@@ -41,7 +41,7 @@ def _totals(values: Any) -> Array:
 class Totals:
     """The model less what rules have placed, as running totals: entry n is for the first n layers."""
 
-    def __init__(self, request: Request, options: Options) -> None:
+    def __init__(self, request: PlanRequest, options: Options) -> None:
         model = request.model
         self.workload = WORKLOADS[request.placement.goal]
         self.work_sizes = WorkSizes(model, options, devices_of(request.sites))
@@ -76,12 +76,12 @@ class Totals:
             )
             for each in request.overrides
         ]
-        self._seconds: dict[Processor, Seconds] = {}
+        self._seconds: dict[Processor, DeviceSeconds] = {}
 
-    def seconds_on(self, processor: Processor) -> "Seconds":
+    def seconds_on(self, processor: Processor) -> "DeviceSeconds":
         if processor not in self._seconds:
             parts = self._work, self._expert_work, self._output_work
-            self._seconds[processor] = Seconds(
+            self._seconds[processor] = DeviceSeconds(
                 *(each.pace_on(processor).seconds(self.workload) for each in parts)
             )
         return self._seconds[processor]
@@ -97,7 +97,7 @@ def _total_work(by_layer: Any) -> Work:
     return Work(*columns)
 
 
-class Seconds(NamedTuple):
+class DeviceSeconds(NamedTuple):
     """For the workload on one device. The first two are running totals."""
 
     layers: Any
@@ -137,15 +137,15 @@ class Terms:
     thorough: bool = False
 
 
-class Holder:
+class SitePricer:
     """One node, as the runner's or as a lender."""
 
     def __init__(
-        self, request: Request, totals: Totals, site: Site, terms: Terms, *, is_runner: bool
+        self, request: PlanRequest, totals: Totals, site: Site, terms: Terms, *, is_runner: bool
     ) -> None:
         self._totals = totals
         self._terms = terms
-        self._host = site.cpu if is_runner else None
+        self._runner_cpu = site.cpu if is_runner else None
         self._cpu = site.cpu
         self._on_disk = site.cpu.id if is_runner and terms.overflow else None
         everything = (*site.devices, site.cpu)
@@ -181,10 +181,17 @@ class Holder:
         if self._totals.expert_bytes[-1] and self._cpu in self._devices:
             teams += [(team, self._cpu) for team, _ in teams if self._cpu not in team]
         for team, spill in [((), None), *teams]:
-            outputs = self._devices if self._host or self._terms.thorough or not team else list(team[-1:])
-            if self._host and self._host.is_local and not team and self._host not in outputs:
+            outputs = (
+                self._devices if self._runner_cpu or self._terms.thorough or not team else list(team[-1:])
+            )
+            if (
+                self._runner_cpu
+                and self._runner_cpu.is_local
+                and not team
+                and self._runner_cpu not in outputs
+            ):
                 # As in a split by hand that gives this computer no layers.
-                outputs = [*outputs, self._host]
+                outputs = [*outputs, self._runner_cpu]
             for output in (None, *outputs):
                 yield from self._with_prompt_gpu(Share(team, output, spill))
 
@@ -202,7 +209,7 @@ class Holder:
         times = self._seconds | {self._cpu.id: totals.seconds_on(cpu)}
         seconds: Any = _DEVICE_S * self.added_devices(share)
         seconds += times[output.id].output if output else 0
-        seconds += totals.ruled_seconds(self._cpu.id, cpu) if self._host else 0
+        seconds += totals.ruled_seconds(self._cpu.id, cpu) if self._runner_cpu else 0
         fits = first < end if team else first == end
         if share.is_whole is not None:
             fits = fits & ((end == len(totals.experts)) == share.is_whole)
@@ -262,21 +269,25 @@ class Holder:
         if self._terms.thorough:
             teams += [team[::-1] for team in teams]
         # Only in the first place does the runner's CPU not need one of the engine's back ends.
-        return list(dict.fromkeys(tuple(sorted(team, key=lambda each: each != self._host)) for team in teams))
+        return list(
+            dict.fromkeys(tuple(sorted(team, key=lambda each: each != self._runner_cpu)) for team in teams)
+        )
 
     def _with_prompt_gpu(self, share: Share) -> list[Share]:
         """The same cases as in `offload.prompt_gpu`, but it is not yet known if there will be lenders."""
-        host = self._host
-        if not host or share.output == host or not (gpu := best_for_prompts(self._in_use(share))):
+        runner_cpu = self._runner_cpu
+        if not runner_cpu or share.output == runner_cpu or not (gpu := best_for_prompts(self._in_use(share))):
             return [share]
-        if host not in share.team:
+        if runner_cpu not in share.team:
             return [share._replace(prompt_gpu=gpu)]
         if not share.output:
             return [share]
         return [share._replace(is_whole=False), share._replace(prompt_gpu=gpu, is_whole=True)]
 
     def _cpu_processor(self, in_use: Sequence[Device], prompt_gpu: Device | None) -> Processor:
-        cpu = processor(self._cpu, repacks=bool(self._host) and may_repack(in_use), prompts_on=prompt_gpu)
+        cpu = processor(
+            self._cpu, repacks=bool(self._runner_cpu) and may_repack(in_use), prompts_on=prompt_gpu
+        )
         if not self._on_disk:
             return cpu
         rate = 1 / (1 / cpu.profile.weight_bytes_per_s + 1 / self._disk_bytes_per_s)
@@ -294,14 +305,14 @@ class Holder:
         return duties | {each.id: Duty.LAYERS for each in share.team}
 
     def _after_fixed_needs(self, share: Share) -> dict[str, Any]:
-        totals, host, left = self._totals, self._host, dict(self._free)
+        totals, runner_cpu, left = self._totals, self._runner_cpu, dict(self._free)
         for device_id, size in totals.work_sizes.of(
-            self._duties_in(share), host.id if host else None
+            self._duties_in(share), runner_cpu.id if runner_cpu else None
         ).items():
             self._take(left, device_id, size)
         if share.output:
             self._take_weights(
-                left, share.output.id, totals.output_bytes - totals.tied_bytes * (share.output == host)
+                left, share.output.id, totals.output_bytes - totals.tied_bytes * (share.output == runner_cpu)
             )
         return left
 

@@ -10,15 +10,15 @@ from packtrain.planning.values.plan import Layout, Placement
 def fastest_tuning(layout: Layout, placement: Placement) -> Tuning:
     """One setting serves the whole model, so the device that takes most of the time has the say."""
     slowest = max(layout.stages, key=lambda each: each.layers / each.device.profile.weight_bytes_per_s)
-    main, host = (prompt_gpu(layout) or slowest.device).profile.tuning, layout.host.profile.tuning
+    main, runner_cpu = (prompt_gpu(layout) or slowest.device).profile.tuning, layout.runner_cpu.profile.tuning
     return Tuning(
-        threads=placement.threads or host.threads,
-        prompt_threads=placement.threads or host.prompt_threads,
+        threads=placement.threads or runner_cpu.threads,
+        prompt_threads=placement.threads or runner_cpu.prompt_threads,
         # The engine can quantise the cache only with flash attention.
         flash_attention=main.flash_attention or placement.kv_type != "f16",
         batch=placement.batch or main.batch,
         # Repacked weights are a copy in RAM, which cannot be left on the disk.
-        repack=host.repack and not placement.overflow and may_repack(layout.devices_on(layout.runs_on)),
+        repack=runner_cpu.repack and not placement.overflow and may_repack(layout.devices_on(layout.runs_on)),
     )
 
 

@@ -38,7 +38,7 @@ class Placement(Struct, frozen=True):
     goal: Goal = "reply"
     # What does not fit may be read from this computer's disk for every token.
     overflow: bool = False
-    # Plain rpc-servers, as HOST:PORT, that may be used besides those that were added for good.
+    # Stock rpc-servers, as HOST:PORT, that may be used besides those that were added for good.
     servers: tuple[str, ...] = ()
 
 
@@ -62,24 +62,26 @@ class Layout(Struct, frozen=True):
     """Where everything is. Stages are in the order that a token passes them."""
 
     # The CPU of the runner's node.
-    host: Device
+    runner_cpu: Device
     stages: tuple[Stage, ...]
     output: Device
     overrides: tuple[Override, ...] = ()
 
     @property
     def runs_on(self) -> str:
-        return self.host.node
+        return self.runner_cpu.node
 
     @property
-    def holders(self) -> list[Device]:
+    def devices_with_layers(self) -> list[Device]:
         """Those with layers, or with tensors of their own."""
         return [*(each.device for each in self.stages), *(each.device for each in self.overrides)]
 
     @property
     def devices(self) -> tuple[Device, ...]:
         """All that hold something, once each, ending with the host if nothing else names it."""
-        return tuple({each.id: each for each in (*self.holders, self.output, self.host)}.values())
+        return tuple(
+            {each.id: each for each in (*self.devices_with_layers, self.output, self.runner_cpu)}.values()
+        )
 
     @property
     def lenders(self) -> tuple[str, ...]:
@@ -88,7 +90,7 @@ class Layout(Struct, frozen=True):
 
     @property
     def servers(self) -> tuple[str, ...]:
-        """Those of the lenders that are plain rpc-servers."""
+        """Those of the lenders that are stock rpc-servers."""
         return tuple(filter(is_server, self.lenders))
 
     @property

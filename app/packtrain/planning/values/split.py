@@ -18,14 +18,14 @@ def parse_split(text: str) -> tuple[tuple[str, float], ...]:
 def _parse_entry(entry: str) -> tuple[str, float]:
     device, _, number = entry.partition("=")
     try:
-        weight = float(number.removesuffix("%"))
+        ratio = float(number.removesuffix("%"))
     except ValueError:
-        weight = math.nan
-    if not device or not 0 <= weight < math.inf:
+        ratio = math.nan
+    if not device or not 0 <= ratio < math.inf:
         raise PacktrainError(
             f"'{entry}' is not a device with a weight", "write the split like local/CPU=1,desk/CUDA0=3"
         )
-    return device.strip(), weight
+    return device.strip(), ratio
 
 
 def node_named_in(device_id: str) -> str:
@@ -41,16 +41,16 @@ def find_device(device_id: str, devices: Sequence[Device]) -> Device:
     raise PacktrainError(f"{problem}", f"choose from {', '.join(each.id for each in found or devices)}")
 
 
-def apportion(total: int, weights: Sequence[float]) -> list[int]:
+def apportion(total: int, ratios: Sequence[float]) -> list[int]:
     """Whole numbers in proportion that add up to `total`. Any weight above zero gets one, if that can be."""
-    whole = sum(map(Fraction, weights))
-    exact = [total * Fraction(weight) / whole for weight in weights]
+    whole = sum(map(Fraction, ratios))
+    exact = [total * Fraction(ratio) / whole for ratio in ratios]
     counts = [math.floor(share) for share in exact]
     by_remainder = sorted(range(len(counts)), key=lambda index: counts[index] - exact[index])
     for index in by_remainder[: total - sum(counts)]:
         counts[index] += 1
-    for index, weight in enumerate(weights):
-        if weight and not counts[index] and max(counts) > 1:
+    for index, ratio in enumerate(ratios):
+        if ratio and not counts[index] and max(counts) > 1:
             counts[counts.index(max(counts))] -= 1
             counts[index] = 1
     return counts

@@ -22,56 +22,64 @@ from packtrain.protocol.gate import (
     Ping,
     Unpair,
 )
-from packtrain.protocol.hosting import DescribeModel, DownloadModel, Eject, Ejected, Host, ListModels, Survey
-from packtrain.sharing.context import Estate
+from packtrain.protocol.hosting import (
+    DescribeModel,
+    DownloadModel,
+    Eject,
+    Ejected,
+    HostModel,
+    ListModels,
+    Survey,
+)
+from packtrain.sharing.context import GateContext
 from packtrain.sharing.hosting import catalogue
-from packtrain.sharing.hosting.service import Hosting
-from packtrain.sharing.leases.service import Leases
+from packtrain.sharing.hosting.service import HostingService
+from packtrain.sharing.leases.service import LeaseService
 from packtrain.storage.peers import Peer
 from packtrain.system.tasks import Background, first_of
 
 IDLE_LIMIT_S = 30.0
 
-Question = Ping | AskStatus | Survey | ListModels | DescribeModel | Introduce | Eject | Unpair
+BorrowerQuestion = Ping | AskStatus | Survey | ListModels | DescribeModel | Introduce | Eject | Unpair
 
 
-class Borrowers:
+class BorrowerService:
     """Answers borrowers' questions, and hands their leases and hosted models to what keeps those."""
 
-    def __init__(self, estate: Estate, background: Background) -> None:
-        self._estate = estate
-        self._leases = Leases(estate)
-        self._hosting = Hosting(estate, background)
+    def __init__(self, gate: GateContext, background: Background) -> None:
+        self._gate = gate
+        self._leases = LeaseService(gate)
+        self._hosting = HostingService(gate, background)
         self._loop = asyncio.get_running_loop()
         # By certificate. A name that is taken here differs from the stored one for good.
         self._claimed_names: dict[bytes, str] = {}
 
     async def serve(self, channel: Channel, certificate: bytes) -> None:
         """Serves a control link: any number of questions, or one lease, hosted model or download."""
-        estate = self._estate
-        estate.borrower(certificate)
-        channel.send(estate.welcome())
+        gate = self._gate
+        gate.borrower(certificate)
+        channel.send(gate.welcome())
         try:
             while True:
                 async with asyncio.timeout(IDLE_LIMIT_S):
-                    request = await channel.receive(Question | OpenLease | Host | DownloadModel)
-                borrower = estate.borrower(certificate)
+                    request = await channel.receive(BorrowerQuestion | OpenLease | HostModel | DownloadModel)
+                borrower = gate.borrower(certificate)
                 if isinstance(request, OpenLease):
                     return await self._leases.serve(channel, borrower, request)
-                if isinstance(request, Host):
+                if isinstance(request, HostModel):
                     return await self._hosting.serve(channel, borrower, request)
                 if isinstance(request, DownloadModel):
-                    return await catalogue.serve_download(estate, channel, request)
+                    return await catalogue.serve_download(gate, channel, request)
                 channel.send(await self._answer(channel, borrower, request))
         except asyncio.CancelledError:
             raise FaultError(
-                f"{estate.name} stopped sharing", "share there again, or load without it"
+                f"{gate.name} stopped sharing", "share there again, or load without it"
             ) from None
 
     def serve_bulk(self, link: SocketChannel, certificate: bytes) -> None:
         """Serves a tunnel, a transfer or a speed test, on the link's own thread."""
-        self._estate.borrower(certificate)
-        link.send(self._estate.welcome())
+        self._gate.borrower(certificate)
+        link.send(self._gate.welcome())
         request = link.receive(OpenTunnel | OfferWeights | OfferModel | FetchModel | Burst)
         if isinstance(request, Burst):
             answer_bursts(link, request)
@@ -91,13 +99,13 @@ class Borrowers:
 
         async def cut_when_unpaired() -> None:
             with contextlib.suppress(PacktrainError):
-                while self._estate.borrower(certificate):
+                while self._gate.borrower(certificate):
                     await asyncio.sleep(HEARTBEAT_S)
             link.interrupt()
 
         watching = asyncio.run_coroutine_threadsafe(cut_when_unpaired(), self._loop)
         try:
-            catalogue.serve_fetch(self._estate, link, name, self._loop)
+            catalogue.serve_fetch(self._gate, link, name, self._loop)
         except PacktrainError as error:
             link.send(Failure.of(error))
         finally:
@@ -107,26 +115,26 @@ class Borrowers:
         """A GPU that compiles its kernels takes minutes, which the borrower must not take for silence."""
         while True:
             await asyncio.sleep(HEARTBEAT_S)
-            if progress := self._estate.measuring:
+            if progress := self._gate.measuring:
                 channel.send(progress)
 
-    async def _answer(self, channel: Channel, borrower: Peer, question: Question) -> Message:
-        estate = self._estate
+    async def _answer(self, channel: Channel, borrower: Peer, question: BorrowerQuestion) -> Message:
+        gate = self._gate
         hosted = self._hosting.models_of(borrower.certificate)
         match question:
             case AskStatus(fresh, name):
                 self._follow_name(borrower, name)
                 if fresh:
-                    await first_of(estate.measure(), self._report_measuring(channel))
-                return replace(estate.ledger.inventory(), has_copy=bool(estate.copy_at))
+                    await first_of(gate.measure(), self._report_measuring(channel))
+                return replace(gate.ledger.inventory(), has_copy=bool(gate.copy_at))
             case Survey():
                 return await catalogue.survey(
-                    estate, borrower.certificate, question, tuple(each.running for each in hosted)
+                    gate, borrower.certificate, question, tuple(each.running for each in hosted)
                 )
             case ListModels():
-                return await catalogue.list_models(estate)
+                return await catalogue.list_models(gate)
             case DescribeModel(name):
-                return (await catalogue.listed_model(estate, name)).header
+                return (await catalogue.listed_model(gate, name)).header
             case Eject():
                 for model in hosted:
                     await model.eject()
@@ -134,23 +142,23 @@ class Borrowers:
             case Introduce():
                 self._accept_introduction(borrower, question)
             case Unpair():
-                estate.peers.remove(borrower.certificate)
+                gate.peers.remove(borrower.certificate)
         return Acknowledged()
 
     def _follow_name(self, borrower: Peer, name: str) -> None:
         if name not in ("", borrower.name, self._claimed_names.get(borrower.certificate)):
-            unique = self._estate.peers.rename(borrower.certificate, name)
-            self._estate.ledger.rename_borrower(borrower.name, unique)
+            unique = self._gate.peers.rename(borrower.certificate, name)
+            self._gate.ledger.rename_borrower(borrower.name, unique)
         self._claimed_names[borrower.certificate] = name
 
     def _accept_introduction(self, borrower: Peer, introduction: Introduce) -> None:
-        contact, estate = introduction.contact, self._estate
+        contact, gate = introduction.contact, self._gate
         if borrower.introduced_by:
             raise PacktrainError(
-                f"{estate.name} knows this computer only by introduction", "pair with it first"
+                f"{gate.name} knows this computer only by introduction", "pair with it first"
             )
-        if not is_certificate(contact.certificate) or contact.certificate == estate.identity.certificate:
+        if not is_certificate(contact.certificate) or contact.certificate == gate.identity.certificate:
             raise ProtocolError("not another node's certificate")
         as_borrower = introduction.as_borrower
-        estate.peers.add(contact, lends=not as_borrower, borrows=as_borrower, introducer=borrower.certificate)
-        estate.changed.set()
+        gate.peers.add(contact, lends=not as_borrower, borrows=as_borrower, introducer=borrower.certificate)
+        gate.changed.set()

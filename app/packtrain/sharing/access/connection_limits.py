@@ -15,12 +15,12 @@ MAX_PER_NODE = 32
 MAX_PAIRED = 256
 
 
-class CrowdedError(PacktrainError):
+class TooManyConnectionsError(PacktrainError):
     def __init__(self) -> None:
         super().__init__("That computer has too many connections", "close other programs that use it")
 
 
-class Crowd:
+class ConnectionLimits:
     def __init__(self, own_certificate: bytes) -> None:
         self._own_certificate = own_certificate
         # With their hosts, the oldest first.
@@ -54,7 +54,7 @@ class Crowd:
         with self._lock:
             is_full = self._paired.total() >= MAX_PAIRED and certificate != self._own_certificate
             if is_full or self._paired[certificate] >= MAX_PER_NODE:
-                raise CrowdedError
+                raise TooManyConnectionsError
             self._paired += {certificate: 1}
         try:
             yield

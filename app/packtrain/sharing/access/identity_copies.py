@@ -9,7 +9,7 @@ from packtrain.network.discovery import browsing
 from packtrain.network.identity import fingerprint
 from packtrain.network.links import connect
 from packtrain.protocol.gate import Address, Announcement, Contact
-from packtrain.sharing.context import Estate
+from packtrain.sharing.context import GateContext
 
 LOOK_AGAIN_S = 5.0
 MAX_SUSPECTS = 4
@@ -23,15 +23,15 @@ def copied_home(address: Address) -> Problem:
     )
 
 
-async def watch_for_copies(estate: Estate, hosts: list[str]) -> NoReturn:
+async def watch_for_copies(gate: GateContext, hosts: list[str]) -> NoReturn:
     """Anyone can announce our fingerprint, so only a gate that proves that it has our key counts."""
-    certificate, news = estate.identity.certificate, asyncio.Event()
+    certificate, news = gate.identity.certificate, asyncio.Event()
     suspects: dict[str, Announcement] = {}
 
     def note(source: str, heard: Announcement | None) -> None:
         if suspects.pop(source, None):
             news.set()
-        if heard and heard.fingerprint == fingerprint(certificate) and not source.startswith(estate.instance):
+        if heard and heard.fingerprint == fingerprint(certificate) and not source.startswith(gate.instance):
             suspects[source] = heard
             news.set()
         if len(suspects) > MAX_SUSPECTS:
@@ -39,18 +39,18 @@ async def watch_for_copies(estate: Estate, hosts: list[str]) -> NoReturn:
 
     async def address_if_copy(suspect: Announcement) -> Address | None:
         try:
-            link = await connect(estate.identity, Contact(suspect.name, certificate, suspect.addresses))
+            link = await connect(gate.identity, Contact(suspect.name, certificate, suspect.addresses))
         except PacktrainError:
             return None
         link.channel.close()
-        return link.address if link.instance != estate.instance else None
+        return link.address if link.instance != gate.instance else None
 
     async with browsing(hosts, note):
         while True:
             news.clear()
             found = await asyncio.gather(*map(address_if_copy, suspects.values()))
-            if (address := next(filter(None, found), None)) != estate.copy_at:
-                estate.copy_at = address
-                estate.changed.set()
+            if (address := next(filter(None, found), None)) != gate.copy_at:
+                gate.copy_at = address
+                gate.changed.set()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(news.wait(), LOOK_AGAIN_S)

@@ -15,7 +15,7 @@ from packtrain.network.ports import PortError, open_port
 from packtrain.processes.channel import Channel, SocketChannel
 from packtrain.protocol.framing import MAX_FRAME, MAX_STRANGER_FRAME, Failure, Message
 from packtrain.protocol.gate import BANNER, DEFAULT_PORT, PROTOCOL_VERSION, Service
-from packtrain.sharing.access.connection_limits import Crowd, CrowdedError
+from packtrain.sharing.access.connection_limits import ConnectionLimits, TooManyConnectionsError
 from packtrain.system.tasks import Background, start_thread
 from packtrain.units import MB
 
@@ -26,7 +26,7 @@ MOST_UNREAD_BYTES = 8 * MB
 RESET_WAIT_S = 0.2
 
 
-class Services(NamedTuple):
+class GateServices(NamedTuple):
     """Who gets in, and what serves each kind of caller. The bytes are a caller's certificate."""
 
     borrowers: Callable[[], Iterable[bytes]]
@@ -65,15 +65,15 @@ async def _has_read_all(connection: socket.socket) -> bool:
     return not connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
 
 
-class Door:
+class Listener:
     """Listens on the gate's port, and limits how many connections each kind of caller may hold."""
 
-    def __init__(self, identity: Identity, services: Services, background: Background) -> None:
+    def __init__(self, identity: Identity, services: GateServices, background: Background) -> None:
         self._identity = identity
         self._services = services
         self._background = background
         self._loop = asyncio.get_running_loop()
-        self._crowd = Crowd(identity.certificate)
+        self._limits = ConnectionLimits(identity.certificate)
         self._accepting: dict[str, asyncio.Task[None]] = {}
 
     def open(self, listeners: list[socket.socket]) -> None:
@@ -105,7 +105,7 @@ class Door:
     async def _serve(self, connection: socket.socket, host: str) -> None:
         with contextlib.suppress(OSError), contextlib.ExitStack() as closing:
             closing.enter_context(connection)
-            with self._crowd.stranger(host):
+            with self._limits.stranger(host):
                 async with asyncio.timeout(HANDSHAKE_DEADLINE_S):
                     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     # On a link with no heartbeats, a vanished caller would keep its place for ever.
@@ -136,7 +136,7 @@ class Door:
 
     async def _serve_control(self, channel: Channel) -> None:
         certificate = peer_certificate(channel)
-        with self._crowd.paired(certificate):
+        with self._limits.paired(certificate):
             if certificate == self._identity.certificate:
                 await self._services.serve_owner(channel)
             else:
@@ -184,9 +184,9 @@ class Door:
     def _serve_bulk(self, link: SocketChannel, secure: ssl.SSLSocket) -> None:
         certificate = secure.getpeercert(binary_form=True) or b""
         try:
-            with self._crowd.paired(certificate):
+            with self._limits.paired(certificate):
                 self._services.serve_bulk(link, certificate)
-        except CrowdedError as error:
+        except TooManyConnectionsError as error:
             link.send(Failure.of(error))
 
 

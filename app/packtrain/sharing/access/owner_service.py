@@ -13,43 +13,43 @@ from packtrain.protocol.gate import (
     SetPairing,
     SetPaused,
     Sharing,
-    Steer,
     StopSharing,
+    WatchSharing,
 )
 from packtrain.sharing.access.identity_copies import copied_home
 from packtrain.sharing.access.pairing_window import PairingWindow
-from packtrain.sharing.context import Estate
+from packtrain.sharing.context import GateContext
 
 
-class Owners:
+class OwnerService:
     """Serves the owner's own programs, and tells each of them of every change."""
 
-    def __init__(self, estate: Estate, hosts: list[str], port: int) -> None:
+    def __init__(self, gate: GateContext, hosts: list[str], port: int) -> None:
         self.stopping = asyncio.Event()
         self.renamed = asyncio.Event()
         self.pairing = PairingWindow(self.tell)
         self.hosts = tuple(hosts)
-        self._estate = estate
+        self._gate = gate
         self._port = port
-        self._steering: set[Channel] = set()
+        self._watchers: set[Channel] = set()
         self._pairing_opener: Channel | None = None
         self._pause_problem = ""
         # The latest caller with another version, by its address.
         self._mismatch: dict[str, Problem] = {}
 
     async def serve(self, channel: Channel) -> None:
-        channel.send(self._estate.welcome())
+        channel.send(self._gate.welcome())
         if not ip_address(channel.writer.get_extra_info("peername")[0]).is_loopback:
             return  # a copy of this computer's home folder, which has learnt what it came for
-        if isinstance(await channel.receive(Steer | ReservationsChanged), Steer):
+        if isinstance(await channel.receive(WatchSharing | ReservationsChanged), WatchSharing):
             await self._obey(channel)
         else:
-            await self._estate.owner_loads.look()
+            await self._gate.owner_loads.look()
             channel.send(Acknowledged())
 
     async def keep_telling(self) -> None:
-        while await self._estate.changed.wait():
-            self._estate.changed.clear()
+        while await self._gate.changed.wait():
+            self._gate.changed.clear()
             self.tell()
 
     def note_version(self, host: str, to_update: str | None) -> None:
@@ -60,11 +60,11 @@ class Owners:
             self.tell()
 
     def tell(self) -> None:
-        if not self._steering:
+        if not self._watchers:
             return
-        estate, ledger = self._estate, self._estate.ledger
+        gate, ledger = self._gate, self._gate.ledger
         state = Sharing(
-            estate.name,
+            gate.name,
             self._port,
             self.hosts,
             ledger.inventory().devices,
@@ -73,32 +73,32 @@ class Owners:
             ledger.reclaimable(),
             introductions=tuple(
                 (each.name, each.introduced_by[0])
-                for each in estate.peers.all()
+                for each in gate.peers.all()
                 if each.borrows and each.introduced_by
             ),
             paused=ledger.paused,
             memory_limit=ledger.options.memory,
             thread_limit=ledger.options.threads,
-            copy_at=estate.copy_at,
+            copy_at=gate.copy_at,
             promised_ram=ledger.promised_ram(),
             problems=(
-                *([copied_home(estate.copy_at)] if estate.copy_at else []),
+                *([copied_home(gate.copy_at)] if gate.copy_at else []),
                 *self._mismatch.values(),
                 *map(Problem, filter(None, (self._pause_problem, *ledger.inventory().problems))),
             ),
         )
-        for owner in self._steering:
+        for owner in self._watchers:
             owner.send(state)
 
     async def _obey(self, channel: Channel) -> None:
-        self._steering.add(channel)
+        self._watchers.add(channel)
         try:
             self.tell()
             while True:
                 match await channel.receive(
-                    Steer | SetPairing | SetPaused | SetLimits | SetName | StopSharing
+                    WatchSharing | SetPairing | SetPaused | SetLimits | SetName | StopSharing
                 ):
-                    case Steer():
+                    case WatchSharing():
                         self.tell()
                     case SetPairing(open=True):
                         self._pairing_opener = channel
@@ -110,9 +110,9 @@ class Owners:
                     case SetPaused(paused):
                         self._pause(paused)
                     case SetLimits(memory, threads):
-                        self._estate.ledger.limit(memory, threads)
+                        self._gate.ledger.limit(memory, threads)
                     case SetName(name):
-                        self._estate.ledger.rename(name)
+                        self._gate.ledger.rename(name)
                         self.renamed.set()
                     case StopSharing():
                         self.stopping.set()
@@ -120,7 +120,7 @@ class Owners:
             channel.send(StopSharing())
             raise
         finally:
-            self._steering.discard(channel)
+            self._watchers.discard(channel)
             self._close_pairing_of(channel)
 
     def _close_pairing_of(self, owner: Channel) -> None:
@@ -130,7 +130,7 @@ class Owners:
     def _pause(self, paused: bool) -> None:
         self._pause_problem = ""
         try:
-            self._estate.pause(paused)
+            self._gate.pause(paused)
         except PacktrainError as error:
             self._pause_problem = (
                 f"{'Pausing' if paused else 'Resuming'} lasts only until sharing stops. {error}"

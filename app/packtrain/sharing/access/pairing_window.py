@@ -28,11 +28,11 @@ class PairingWindow:
 
     def open(self) -> None:
         self._attempts = 0
-        self._become(Pairing(new_code(), time.time() + self._open_s))
+        self._set_state(Pairing(new_code(), time.time() + self._open_s))
         self._timer = asyncio.get_running_loop().call_later(self._open_s, self._expire)
 
     def close(self, outcome: str = "", paired_with: str | None = None) -> None:
-        self._become(Pairing(outcome=outcome, paired_with=paired_with))
+        self._set_state(Pairing(outcome=outcome, paired_with=paired_with))
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[str]:
@@ -61,7 +61,7 @@ class PairingWindow:
     def _expire(self) -> None:
         self.close("The pairing code has expired.")
 
-    def _become(self, state: Pairing) -> None:
+    def _set_state(self, state: Pairing) -> None:
         if self._timer:
             self._timer.cancel()
         self.state = state

@@ -7,7 +7,7 @@ from typing import NoReturn
 from packtrain.errors import Command, PacktrainError, ProtocolError
 from packtrain.models.getting import check_usable, download
 from packtrain.models.hub import Hub
-from packtrain.models.library import Model
+from packtrain.models.library import FoundModel
 from packtrain.models.repositories import Reference, is_repository, variant_named
 from packtrain.planning.values.computers import LinkProfile
 from packtrain.processes.channel import Channel, SocketChannel
@@ -23,7 +23,7 @@ from packtrain.protocol.hosting import (
     Survey,
     SurveyReport,
 )
-from packtrain.sharing.context import Estate
+from packtrain.sharing.context import GateContext
 from packtrain.storage.chunk_files import ChunkFiles
 from packtrain.store.chunk_sender import ChunkSender
 from packtrain.system.awake import staying_awake
@@ -32,43 +32,43 @@ from packtrain.system.tasks import first_of
 LINK_DEADLINE_S = 10.0
 
 
-async def list_models(estate: Estate) -> Models:
-    entries = await asyncio.to_thread(estate.library.entries) if estate.settings().list_models else []
+async def list_models(gate: GateContext) -> Models:
+    entries = await asyncio.to_thread(gate.library.entries) if gate.settings().list_models else []
     return Models(tuple(LibraryEntry(each.name, sum(each.sizes), each.quantisation) for each in entries))
 
 
-async def listed_model(estate: Estate, name: str) -> Model:
-    entry = await estate.library.find(name) if estate.settings().list_models else None
+async def listed_model(gate: GateContext, name: str) -> FoundModel:
+    entry = await gate.library.find(name) if gate.settings().list_models else None
     if not entry:
-        raise PacktrainError(f"{estate.name} offers no model named '{name}'", Command("models"))
-    return await estate.library.open(entry.paths[0], entry.name)
+        raise PacktrainError(f"{gate.name} offers no model named '{name}'", Command("models"))
+    return await gate.library.open(entry.paths[0], entry.name)
 
 
-async def serve_download(estate: Estate, channel: Channel, request: DownloadModel) -> None:
-    settings = estate.settings()
+async def serve_download(gate: GateContext, channel: Channel, request: DownloadModel) -> None:
+    settings = gate.settings()
     if not (settings.allow_downloads and settings.list_models):
         raise PacktrainError(
-            f"{estate.name} does not download models for others",
+            f"{gate.name} does not download models for others",
             "its owner can allow that, and list its models, in Settings or with share --allow-downloads",
         )
     if not is_repository(request.repository):
         raise ProtocolError("not a repository's name")
 
     def report(progress: Progress) -> None:
-        if not estate.settings().allow_downloads:
-            raise PacktrainError(f"The owner of {estate.name} has stopped downloads", "ask them to allow it")
+        if not gate.settings().allow_downloads:
+            raise PacktrainError(f"The owner of {gate.name} has stopped downloads", "ask them to allow it")
         channel.send(progress)
 
     async def get() -> str:
-        hub = Hub(estate.home)
+        hub = Hub(gate.home)
         try:
             variant = variant_named(await hub.variants(Reference(request.repository)), request.file)
             await check_usable(hub, variant)
         except PacktrainError as error:
             raise PacktrainError(
-                error.problem.after(f"On {estate.name}, which uses its own connection and token:")
+                error.problem.after(f"On {gate.name}, which uses its own connection and token:")
             ) from error
-        return await download(estate.home, estate.library, variant, report)
+        return await download(gate.home, gate.library, variant, report)
 
     async def borrower_gone() -> NoReturn:
         while True:
@@ -79,40 +79,40 @@ async def serve_download(estate: Estate, channel: Channel, request: DownloadMode
 
 
 async def survey(
-    estate: Estate, borrower: bytes, request: Survey, running: tuple[Running, ...]
+    gate: GateContext, borrower: bytes, request: Survey, running: tuple[Running, ...]
 ) -> SurveyReport:
     def look() -> tuple[bytes, bool, int]:
         in_library = False
-        for entry in estate.library.entries():
+        for entry in gate.library.entries():
             with contextlib.suppress(PacktrainError):
                 # Until both are hashed, an equal size is the best guess there is.
-                known = entry.sizes == request.sizes and estate.library.known_manifest(
+                known = entry.sizes == request.sizes and gate.library.known_manifest(
                     tuple(map(str, entry.paths))
                 )
                 in_library |= known is None or bool(known and request.content_id in (None, known.id))
-        held = estate.store.held(request.content_id) if request.content_id else b""
-        return held, in_library, estate.store.room(request.content_id)
+        held = gate.store.held(request.content_id) if request.content_id else b""
+        return held, in_library, gate.store.room(request.content_id)
 
     async def link_to(other: Contact) -> LinkProfile | None:
         with contextlib.suppress(PacktrainError, TimeoutError):
             async with asyncio.timeout(LINK_DEADLINE_S):
-                return await estate.links.to(estate.lender(other, borrower))
+                return await gate.links.to(gate.lender(other, borrower))
         return None
 
     links = {other.name: link for other in request.others if (link := await link_to(other))}
     return SurveyReport(*await asyncio.to_thread(look), links, running)
 
 
-def serve_fetch(estate: Estate, link: SocketChannel, name: str, loop: asyncio.AbstractEventLoop) -> None:
+def serve_fetch(gate: GateContext, link: SocketChannel, name: str, loop: asyncio.AbstractEventLoop) -> None:
     """Runs on the link's own thread, which only waits while the loop reports progress on it."""
 
     def report(progress: Progress) -> None:
         with contextlib.suppress(OSError):
             link.send(progress)
 
-    async def identify() -> tuple[Model, Manifest]:
-        model = await listed_model(estate, name)
-        return model, await estate.library.manifest(model.paths, report)
+    async def identify() -> tuple[FoundModel, Manifest]:
+        model = await listed_model(gate, name)
+        return model, await gate.library.manifest(model.paths, report)
 
     model, manifest = asyncio.run_coroutine_threadsafe(identify(), loop).result()
     link.send(manifest)

@@ -20,7 +20,7 @@ from packtrain.protocol.runner import (
     Request,
     Stop,
 )
-from packtrain.sharing.context import Estate
+from packtrain.sharing.context import GateContext
 from packtrain.sharing.memory.ledger import Account
 from packtrain.system.tasks import Background, first_of
 
@@ -34,7 +34,7 @@ class HostedModel:
 
     def __init__(
         self,
-        estate: Estate,
+        gate: GateContext,
         borrower: bytes,
         running: Running,
         account: Account,
@@ -45,7 +45,7 @@ class HostedModel:
         self.account = account
         self.loaded = runner.loaded
         self.ending: PacktrainError | None = None
-        self._estate = estate
+        self._gate = gate
         self._runner = runner
         self._clients = self._replies = 0
         self._is_ejected = False
@@ -58,23 +58,23 @@ class HostedModel:
             try:
                 await first_of(self._runner.listen(), self.account.recalled(), self._watch())
             except ChildDiedError as death:
-                self._estate.speeds.suspect(self.account.held)
+                self._gate.speeds.suspect(self.account.held)
                 lost = tuple(
                     each.id for each in self.running.plan.layout.devices_on(self.running.plan.layout.runs_on)
                 )
                 self.ending = PacktrainError(
-                    f"The runner on {self._estate.name} {death.outcome}", "load the model again", lost
+                    f"The runner on {self._gate.name} {death.outcome}", "load the model again", lost
                 )
             except PacktrainError as error:
                 self.ending = error
             finally:
                 self.ending = self.ending or PacktrainError(
-                    f"{self._estate.name} stopped sharing", "start it again there"
+                    f"{self._gate.name} stopped sharing", "start it again there"
                 )
                 log.info(
                     "Unloading %s of %s: %s", self.running.name, self.account.borrower, self.ending.cause
                 )
-                self._estate.ledger.park(self.account, True)
+                self._gate.ledger.park(self.account, True)
                 self._ended.set()
 
     async def eject(self) -> None:
@@ -125,7 +125,7 @@ class HostedModel:
             async for event in self._runner.request(request, stop):
                 relay(event)
         except RejectedError as error:
-            relay(Rejected(error.problem, error.fault))
+            relay(Rejected(error.problem, error.bad_part))
         except PacktrainError:
             return  # the model's own end tells every client why
         finally:
@@ -143,11 +143,11 @@ class HostedModel:
         self._clients += change
         self._used_at = time.monotonic()
         if not self.ending:
-            self._estate.ledger.park(self.account, not self._clients)
+            self._gate.ledger.park(self.account, not self._clients)
             self._runner.stream.send(Park(not self._clients))
 
     async def _watch(self) -> None:
         while True:
-            self._estate.borrower(self.borrower)
-            self._estate.check_idle(0 if self._replies else time.monotonic() - self._used_at)
+            self._gate.borrower(self.borrower)
+            self._gate.check_idle(0 if self._replies else time.monotonic() - self._used_at)
             await asyncio.sleep(CHECK_S)

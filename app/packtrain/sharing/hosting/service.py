@@ -19,16 +19,16 @@ from packtrain.processes.channel import Channel, SocketChannel
 from packtrain.processes.child import ChildDiedError
 from packtrain.processes.runner_session import child_runner
 from packtrain.protocol.content import FetchModel, Manifest, Transfer
-from packtrain.protocol.framing import Progress, plain_text
+from packtrain.protocol.framing import Progress, sanitised_text
 from packtrain.protocol.gate import HEARTBEAT_S, SILENCE_LIMIT_S, Contact, Heartbeat, Reserve, Service
-from packtrain.protocol.hosting import Eject, Host, Running, SupplyNeeded
+from packtrain.protocol.hosting import Eject, HostModel, Running, SupplyNeeded
 from packtrain.protocol.runner import Load, Request, Stop
-from packtrain.sharing.context import Estate
+from packtrain.sharing.context import GateContext
 from packtrain.sharing.hosting.catalogue import listed_model
 from packtrain.sharing.hosting.hosted_model import HostedModel
 from packtrain.sharing.memory.ledger import Account
 from packtrain.storage.peers import Peer
-from packtrain.store.chunk_receiver import Weights, open_weights
+from packtrain.store.chunk_receiver import ChunkReceiver, open_receiver
 from packtrain.system.machine import ResidentMemory, default_threads
 from packtrain.system.tasks import Background, first_of, in_steps, start_thread
 
@@ -40,22 +40,22 @@ HOLDER_SILENCE_LIMIT_S = 30.0
 Report = Callable[[Progress], None]
 
 
-class Hosting:
+class HostingService:
     """The models that run here for borrowers: it loads them, or attaches a program to one."""
 
-    def __init__(self, estate: Estate, background: Background) -> None:
-        self._estate = estate
+    def __init__(self, gate: GateContext, background: Background) -> None:
+        self._gate = gate
         self._background = background
         self._models: list[HostedModel] = []
         # A borrower's second program waits for the first one's load, and then attaches to it.
-        self._turns: dict[bytes, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._awaiting_supply: dict[bytes, tuple[bytes, Weights]] = {}
+        self._locks: dict[bytes, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._awaiting_supply: dict[bytes, tuple[bytes, ChunkReceiver]] = {}
 
     def models_of(self, borrower: bytes) -> list[HostedModel]:
         self._models = [each for each in self._models if not each.ending]
         return [each for each in self._models if each.borrower == borrower]
 
-    async def serve(self, channel: Channel, borrower: Peer, request: Host) -> None:
+    async def serve(self, channel: Channel, borrower: Peer, request: HostModel) -> None:
         requests: asyncio.Queue[Request | Stop | Eject] = asyncio.Queue()
 
         async def hear() -> None:
@@ -71,8 +71,8 @@ class Hosting:
                 await asyncio.sleep(4 * HEARTBEAT_S)
 
         async def host() -> None:
-            self._estate.check_engine(borrower, request.engine_version)
-            async with self._turns[borrower.certificate]:
+            self._gate.check_engine(borrower, request.engine_version)
+            async with self._locks[borrower.certificate]:
                 model = await self._find_or_load(channel, borrower, request)
             await model.serve(channel, requests)
 
@@ -80,13 +80,13 @@ class Hosting:
 
     def serve_supply(self, link: SocketChannel, borrower: bytes, token: bytes) -> None:
         """Runs on the link's own thread until the load ends."""
-        expected, weights = self._awaiting_supply.get(token, (None, None))
-        if not weights or expected != borrower or not self._awaiting_supply.pop(token, None):
+        expected, receiver = self._awaiting_supply.get(token, (None, None))
+        if not receiver or expected != borrower or not self._awaiting_supply.pop(token, None):
             raise ProtocolError("no such load")
-        weights.pull(link)
+        receiver.pull(link)
 
-    async def _find_or_load(self, channel: Channel, borrower: Peer, request: Host) -> HostedModel:
-        holder = request.holder and self._estate.lender(request.holder, borrower.certificate)
+    async def _find_or_load(self, channel: Channel, borrower: Peer, request: HostModel) -> HostedModel:
+        holder = request.holder and self._gate.lender(request.holder, borrower.certificate)
         with contextlib.ExitStack() as supplying:
             manifest, holder_link = await self._identify(request, holder, channel.send)
             unless_pulled = supplying.enter_context(contextlib.ExitStack())
@@ -100,29 +100,29 @@ class Hosting:
                 if model.running.content_id == manifest.id and model.account.parked:
                     await model.eject()
 
-            def open_supply(weights: Weights) -> None:
+            def open_supply(receiver: ChunkReceiver) -> None:
                 if holder_link:
                     unless_pulled.pop_all()
-                    start_thread(_pull_and_close, weights, holder_link)
+                    start_thread(_pull_and_close, receiver, holder_link)
                 elif request.manifest:
                     token = secrets.token_bytes(16)
-                    self._awaiting_supply[token] = (borrower.certificate, weights)
+                    self._awaiting_supply[token] = (borrower.certificate, receiver)
                     supplying.callback(self._awaiting_supply.pop, token, None)
                     channel.send(SupplyNeeded(token))
                 else:
-                    weights.fail(
-                        PacktrainError(f"The model's file on {self._estate.name} is damaged", "get it again")
+                    receiver.fail(
+                        PacktrainError(f"The model's file on {self._gate.name} is damaged", "get it again")
                     )
 
             work = [self._load(borrower, request, manifest, open_supply, channel.send)]
             if holder:
-                work.append(keep_pinging(self._estate.identity, holder))
+                work.append(keep_pinging(self._gate.identity, holder))
             model = await first_of(*work)
         channel.send(model.loaded)
         return model
 
     async def _identify(
-        self, request: Host, holder: Contact | None, report: Report
+        self, request: HostModel, holder: Contact | None, report: Report
     ) -> tuple[Manifest, SocketChannel | None]:
         if request.manifest:
             return request.manifest, None
@@ -134,15 +134,15 @@ class Hosting:
                 request.header.name,
                 lambda progress: loop.call_soon_threadsafe(report, progress),
             )
-        model = await listed_model(self._estate, request.header.name)
-        return await self._estate.library.manifest(model.paths, report), None
+        model = await listed_model(self._gate, request.header.name)
+        return await self._gate.library.manifest(model.paths, report), None
 
     def _ask_holder(
         self, holder: Contact, name: str, report: Callable[[Progress], object]
     ) -> tuple[Manifest, SocketChannel]:
         with contextlib.ExitStack() as on_failure:
             link = on_failure.enter_context(
-                contextlib.closing(connect_blocking(self._estate.identity, holder, Service.BULK))
+                contextlib.closing(connect_blocking(self._gate.identity, holder, Service.BULK))
             )
             try:
                 link.socket.settimeout(HOLDER_SILENCE_LIMIT_S)
@@ -157,32 +157,32 @@ class Hosting:
     async def _load(
         self,
         borrower: Peer,
-        request: Host,
+        request: HostModel,
         manifest: Manifest,
-        open_supply: Callable[[Weights], None],
+        open_supply: Callable[[ChunkReceiver], None],
         report: Report,
     ) -> HostedModel:
-        estate, plan, name = self._estate, request.plan, clean_model_name(request.header.name)
+        gate, plan, name = self._gate, request.plan, clean_model_name(request.header.name)
         here = plan.layout.runs_on
         if manifest.sizes != request.header.sizes:
             raise PacktrainError("The model's file has changed", "load it again")
-        lenders = tuple(estate.lender(each, borrower.certificate) for each in request.lenders)
-        await estate.measure()
+        lenders = tuple(gate.lender(each, borrower.certificate) for each in request.lenders)
+        await gate.measure()
         self._check_devices(plan)
-        log.info("Loading %s for %s: %s", name, borrower.name, plain_text(describe(plan)))
+        log.info("Loading %s for %s: %s", name, borrower.name, sanitised_text(describe(plan)))
         async with contextlib.AsyncExitStack() as resources:
             account = resources.enter_context(
-                estate.ledger.opened(Account(borrower.name, runs_here=True, model=name))
+                gate.ledger.opened(Account(borrower.name, runs_here=True, model=name))
             )
-            await estate.ledger.reserve(account, plan.bytes_on(here))
-            weights = await resources.enter_async_context(
-                open_weights(estate.library, estate.store, manifest, name)
+            await gate.ledger.reserve(account, plan.bytes_on(here))
+            receiver = await resources.enter_async_context(
+                open_receiver(gate.library, gate.store, manifest, name)
             )
             every = range(manifest.chunks.count)
 
             async def gather(chunks: Sequence[int], on_progress: Callable[[float], object]) -> None:
                 try:
-                    fits = await in_steps(weights.gather(chunks), on_progress)
+                    fits = await in_steps(receiver.gather(chunks), on_progress)
                 except OSError as error:
                     sender = request.holder.name if request.holder else borrower.name
                     raise UnreachableError(sender) from error
@@ -193,7 +193,7 @@ class Hosting:
                 if needs.pid:
                     account.ram, account.allocated = ResidentMemory(needs.pid), Counter(needs.allocated)
                 else:
-                    await estate.ledger.reserve(account, needs.bytes_by_device)
+                    await gate.ledger.reserve(account, needs.bytes_by_device)
 
             async def get_weights() -> Manifest | None:
                 await gather(every, lambda done: report(Progress(f"Sending the model to {here}", done)))
@@ -201,34 +201,34 @@ class Hosting:
 
             async def load() -> HostedModel:
                 checking = f"Checking the model on {here}"
-                paths = await in_steps(weights.check_whole(), lambda done: report(Progress(checking, done)))
+                paths = await in_steps(receiver.check_whole(), lambda done: report(Progress(checking, done)))
                 if not paths:
                     raise self._no_room(manifest)
                 # Lenders' weights come from these paths, so this supply is over once the runner may go on.
-                if weights.missing(every):
-                    open_supply(weights)
+                if receiver.missing(every):
+                    open_supply(receiver)
                 await gather(_header_chunks(request, manifest), lambda done: None)
                 load = Load(
                     paths,
-                    replace(request.header, file_id=weights.own_file_id),
+                    replace(request.header, file_id=receiver.own_file_id),
                     self._within_limits(plan),
                     lenders,
                 )
                 runner = await resources.enter_async_context(child_runner(load, reserve, get_weights, report))
-                weights.close()
+                receiver.close()
                 transfers = (
-                    Transfer(here, weights.received_bytes, weights.receiving_s),
+                    Transfer(here, receiver.received_bytes, receiver.receiving_s),
                     *runner.loaded.transfers,
                 )
                 runner.loaded = replace(runner.loaded, transfers=transfers, content_id=manifest.id)
                 return HostedModel(
-                    estate, borrower.certificate, Running(name, manifest.id, plan), account, runner
+                    gate, borrower.certificate, Running(name, manifest.id, plan), account, runner
                 )
 
             try:
                 model = await first_of(load(), account.recalled())
             except ChildDiedError:
-                estate.speeds.suspect(plan.bytes_on(here))
+                gate.speeds.suspect(plan.bytes_on(here))
                 raise
             log.info("Loaded %s for %s", name, borrower.name)
             self._models.append(model)
@@ -238,31 +238,31 @@ class Hosting:
     def _check_devices(self, plan: Plan) -> None:
         """The runner may use a little of a CPU that is not on offer, but not put layers on it."""
         layout = plan.layout
-        for device in layout.holders:
-            if device.node == layout.runs_on and device.name not in self._estate.ledger.offered:
+        for device in layout.devices_with_layers:
+            if device.node == layout.runs_on and device.name not in self._gate.ledger.offered:
                 raise PacktrainError(
-                    f"{device.id} is not shared", f"choose from {', '.join(self._estate.ledger.offered)}"
+                    f"{device.id} is not shared", f"choose from {', '.join(self._gate.ledger.offered)}"
                 )
 
     def _within_limits(self, plan: Plan) -> Plan:
         tuning = plan.options.tuning
-        most = self._estate.ledger.options.threads or default_threads()
+        most = self._gate.ledger.options.threads or default_threads()
         tuning = replace(
             tuning, threads=min(tuning.threads, most), prompt_threads=min(tuning.prompt_threads, most)
         )
         return replace(plan, options=replace(plan.options, tuning=tuning))
 
     def _no_room(self, manifest: Manifest) -> PacktrainError:
-        return PacktrainError(no_room_to_run(self._estate.name, sum(manifest.sizes)))
+        return PacktrainError(no_room_to_run(self._gate.name, sum(manifest.sizes)))
 
 
-def _pull_and_close(weights: Weights, link: SocketChannel) -> None:
+def _pull_and_close(receiver: ChunkReceiver, link: SocketChannel) -> None:
     """Closing waits for a read that is under way, so it must not be left to the event loop."""
     with contextlib.closing(link):
-        weights.pull(link)
+        receiver.pull(link)
 
 
-def _header_chunks(request: Host, manifest: Manifest) -> list[int]:
+def _header_chunks(request: HostModel, manifest: Manifest) -> list[int]:
     """All that a dry run reads."""
     tensors = request.header.profile.tensors
     ends = [

@@ -6,13 +6,13 @@ from typing import NamedTuple, Protocol
 from packtrain.errors import PacktrainError, ProtocolError
 from packtrain.planning.values.computers import CPU
 from packtrain.protocol import rpc
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from packtrain.sharing.memory.ledger import Account, Ledger
 
 
 class Worker(Protocol):
-    def tell(self, command: Command, body: bytes) -> None: ...
-    def ask(self, command: Command, body: bytes) -> bytes: ...
+    def tell(self, command: RpcCommand, body: bytes) -> None: ...
+    def ask(self, command: RpcCommand, body: bytes) -> bytes: ...
 
 
 class _Buffer(NamedTuple):
@@ -52,13 +52,13 @@ class Buffers:
     def free(self, body: bytes) -> None:
         if not (buffer := self._held.pop(rpc.HANDLE.unpack(body)[0], None)):
             raise ProtocolError("no such buffer")
-        self._worker.tell(Command.FREE_BUFFER, body)
+        self._worker.tell(RpcCommand.FREE_BUFFER, body)
         self._ledger.release(self._account, buffer.device, buffer.size)
 
     def memory(self, body: bytes) -> bytes:
         """Stock programs fit a model to what is free, so that must keep to the owner's limits."""
         device = self._device(int.from_bytes(body, "little"))
-        _, total = rpc.MEMORY_REPLY.unpack(self._worker.ask(Command.GET_DEVICE_MEMORY, body))
+        _, total = rpc.MEMORY_REPLY.unpack(self._worker.ask(RpcCommand.GET_DEVICE_MEMORY, body))
         free = sum(each.free_bytes for each in self._ledger.inventory().devices if each.name == device)
         unused = self._account.held[device] - self._account.allocated[device]
         return rpc.MEMORY_REPLY.pack(min(free + unused, total), total)
@@ -67,13 +67,13 @@ class Buffers:
         """The system takes up to a second a gigabyte to find fresh RAM, which passes while weights arrive."""
         size, self.cpu_state_bytes = self.cpu_state_bytes, 0
         if size and CPU in self._devices and (buffer := self._make(CPU, size)).handle:
-            self._worker.tell(Command.BUFFER_CLEAR, rpc.HANDLE.pack(buffer.handle) + b"\0")
+            self._worker.tell(RpcCommand.BUFFER_CLEAR, rpc.HANDLE.pack(buffer.handle) + b"\0")
             self._early_state = buffer
 
     def _make(self, device: str, size: int) -> _Buffer:
         self._charge(device, size)
         request = rpc.ALLOC_REQUEST.pack(self._devices.index(device), size)
-        reply = self._worker.ask(Command.ALLOC_BUFFER, request)
+        reply = self._worker.ask(RpcCommand.ALLOC_BUFFER, request)
         buffer = _Buffer(device, size, rpc.ALLOC_REPLY.unpack(reply)[0], reply)
         if buffer.handle:
             self._held[buffer.handle] = buffer

@@ -10,10 +10,10 @@ from packtrain.network.tunnel.relay import PIECE, Relay
 from packtrain.processes.channel import SocketChannel, read_exactly
 from packtrain.protocol import rpc
 from packtrain.protocol.records import RecordReader
-from packtrain.protocol.rpc import Command
+from packtrain.protocol.rpc import RpcCommand
 from packtrain.sharing.leases.buffers import Buffers
 from packtrain.sharing.memory.ledger import Account, Ledger
-from packtrain.store.chunk_receiver import Weights
+from packtrain.store.chunk_receiver import ChunkReceiver
 from packtrain.units import KB
 
 HELLO_DEADLINE_S = 10.0
@@ -22,13 +22,17 @@ HELLO_DEADLINE_S = 10.0
 class FarEnd:
     """Holds the worker's one connection for a whole lease, and meters what is allocated through it.
 
-    `weights` is resolved once the borrower's offer is accepted.
+    `receiver` is resolved once the borrower's offer is accepted.
     """
 
     def __init__(
-        self, ledger: Ledger, account: Account, devices: tuple[str, ...], weights: Future[Weights | None]
+        self,
+        ledger: Ledger,
+        account: Account,
+        devices: tuple[str, ...],
+        receiver: Future[ChunkReceiver | None],
     ) -> None:
-        self._weights = weights
+        self._receiver = receiver
         self.weights_bytes = 0
         self.buffers = Buffers(ledger, account, devices, self)
 
@@ -36,7 +40,7 @@ class FarEnd:
         """Returns the worker's HELLO, which the near end gives to the engine in our place."""
         self.worker = SocketChannel(socket.create_connection((LOOPBACK, port), HELLO_DEADLINE_S))
         self.worker.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.worker.socket.sendall(secret + rpc.PLAIN_HELLO)
+        self.worker.socket.sendall(secret + rpc.STOCK_HELLO)
         hello = self._read_reply()
         self.worker.socket.settimeout(None)
         return hello
@@ -47,26 +51,26 @@ class FarEnd:
             self._relay = Relay(requests, onward, self.worker.reader, link.socket.sendall)
             self._relay.run(
                 {
-                    Command.ALLOC_BUFFER: self._allocate,
-                    Command.FREE_BUFFER: self._free,
-                    Command.COPY_TENSOR: self._copy,
-                    Command.GET_DEVICE_MEMORY: self._tell_memory,
-                    Command.HELLO: _refuse,
+                    RpcCommand.ALLOC_BUFFER: self._allocate,
+                    RpcCommand.FREE_BUFFER: self._free,
+                    RpcCommand.COPY_TENSOR: self._copy,
+                    RpcCommand.GET_DEVICE_MEMORY: self._tell_memory,
+                    RpcCommand.HELLO: _refuse,
                 }
             )
 
-    def tell(self, command: Command, body: bytes) -> None:
+    def tell(self, command: RpcCommand, body: bytes) -> None:
         self._relay.onward.write(rpc.request(command, body))
         self._relay.onward.flush()
 
-    def ask(self, command: Command, body: bytes) -> bytes:
+    def ask(self, command: RpcCommand, body: bytes) -> bytes:
         self.tell(command, body)
         return self._read_reply()
 
     def _look_up(self, chunk: int, start: int, size: int) -> bytes:
-        if not (self._weights.done() and (weights := self._weights.result())):
+        if not (self._receiver.done() and (receiver := self._receiver.result())):
             raise ProtocolError("no weights were offered")
-        data = weights.read(chunk)[start : start + size]
+        data = receiver.read(chunk)[start : start + size]
         if len(data) != size:
             raise ProtocolError("a reference goes past its chunk")
         self.weights_bytes += size
@@ -75,16 +79,16 @@ class FarEnd:
     def _copy(self, size: int) -> None:
         """Where two devices cannot copy directly, the engine would take the bytes across the network."""
         body = self._relay.requests.read(size)
-        result, length = self.ask(Command.COPY_TENSOR, body), rpc.plain_tensor_size(body)
+        result, length = self.ask(RpcCommand.COPY_TENSOR, body), rpc.unquantised_tensor_size(body)
         if length is None:
             self._relay.answer(rpc.reply(result))
         elif not any(result):
             source, target = body[: rpc.TENSOR_BYTES], body[rpc.TENSOR_BYTES :]
             for offset in range(0, length, PIECE):
                 piece = self.ask(
-                    Command.GET_TENSOR, rpc.READ.pack(source, offset, min(PIECE, length - offset))
+                    RpcCommand.GET_TENSOR, rpc.READ.pack(source, offset, min(PIECE, length - offset))
                 )
-                self.tell(Command.SET_TENSOR, rpc.WRITE_START.pack(target, 0, offset) + piece)
+                self.tell(RpcCommand.SET_TENSOR, rpc.WRITE_START.pack(target, 0, offset) + piece)
 
     def _allocate(self, size: int) -> None:
         body = self._relay.requests.read(size)

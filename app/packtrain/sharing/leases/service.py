@@ -25,11 +25,11 @@ from packtrain.protocol.gate import (
     OpenLease,
 )
 from packtrain.protocol.runner import Proceed
-from packtrain.sharing.context import Estate
+from packtrain.sharing.context import GateContext
 from packtrain.sharing.leases.far_end import FarEnd
 from packtrain.sharing.memory.ledger import Account
 from packtrain.storage.peers import Peer
-from packtrain.store.chunk_receiver import Weights, open_weights
+from packtrain.store.chunk_receiver import ChunkReceiver, open_receiver
 from packtrain.system.machine import ResidentMemory
 from packtrain.system.tasks import first_of
 from packtrain.units import MB
@@ -48,7 +48,7 @@ class _Lease:
     account: Account
     far_end: FarEnd
     # Where its weights come from, once the offer is accepted. None if the lease ended first.
-    weights: Future[Weights | None]
+    receiver: Future[ChunkReceiver | None]
     # Each gets one item, from the thread of its connection: the error that ended the tunnel, and the offer.
     broken: asyncio.Queue[Exception] = field(default_factory=asyncio.Queue)
     offers: asyncio.Queue[OfferWeights] = field(default_factory=asyncio.Queue)
@@ -59,23 +59,23 @@ class _Lease:
         return f"Lease {lease_label(self.token)} for {self.account.borrower}"
 
 
-class Leases:
+class LeaseService:
     """The leases that this computer has granted. A token ties each one's other two connections to it."""
 
-    def __init__(self, estate: Estate) -> None:
-        self._estate = estate
-        self._ledger = estate.ledger
+    def __init__(self, gate: GateContext) -> None:
+        self._gate = gate
+        self._ledger = gate.ledger
         self._loop = asyncio.get_running_loop()
         self._awaiting_tunnel: dict[bytes, _Lease] = {}
         self._awaiting_offer: dict[bytes, _Lease] = {}
 
     async def serve(self, channel: Channel, borrower: Peer, request: OpenLease) -> None:
         """Keeps a lease for as long as its control link lasts. It ends only by an error, which says why."""
-        self._estate.check_engine(borrower, request.engine_version)
-        sizes, weights = request.bytes_by_device, Future[Weights | None]()
+        self._gate.check_engine(borrower, request.engine_version)
+        sizes, receiver = request.bytes_by_device, Future[ChunkReceiver | None]()
         with self._ledger.opened(Account(borrower.name)) as account:
-            far_end = FarEnd(self._ledger, account, tuple(sizes), weights)
-            lease = _Lease(secrets.token_bytes(16), borrower.certificate, account, far_end, weights)
+            far_end = FarEnd(self._ledger, account, tuple(sizes), receiver)
+            lease = _Lease(secrets.token_bytes(16), borrower.certificate, account, far_end, receiver)
             log.info("%s opened, with %s", lease, sizes_for_log(sizes))
             try:
                 await first_of(
@@ -88,9 +88,9 @@ class Leases:
                 _log_end(lease, error)
                 if not isinstance(error, ChildDiedError):
                     raise
-                self._estate.speeds.suspect(sizes)
+                self._gate.speeds.suspect(sizes)
                 raise FaultError(
-                    f"The worker on {self._estate.name} {error.outcome}", "load the model again"
+                    f"The worker on {self._gate.name} {error.outcome}", "load the model again"
                 ) from error
             finally:
                 # The error that ends a lease ties its megabytes of buffers into a cycle, and a gate makes too
@@ -112,18 +112,18 @@ class Leases:
         """Fetches the weights that are lacking, on the link's own thread, until the lease ends."""
         lease = _claim(self._awaiting_offer, borrower, offer.token)
         self._loop.call_soon_threadsafe(lease.offers.put_nowait, offer)
-        if not (weights := lease.weights.result()):
+        if not (receiver := lease.receiver.result()):
             return
         try:
             link.send(Acknowledged())
             link.receive(Proceed)
-            weights.prefetch(offer.chunks)
+            receiver.prefetch(offer.chunks)
         except OSError as error:
-            weights.fail(error)
-        weights.pull(link)
+            receiver.fail(error)
+        receiver.pull(link)
 
     async def _lend(self, channel: Channel, lease: _Lease, bytes_by_device: dict[str, int]) -> None:
-        await self._estate.measure()
+        await self._gate.measure()
         await self._ledger.reserve(lease.account, bytes_by_device)
         async with child_process(Role.WORKER) as worker:
             lease.worker, secret = worker, new_secret()
@@ -143,31 +143,31 @@ class Leases:
         self._awaiting_tunnel[token] = self._awaiting_offer[token] = lease
         try:
             channel.send(LeaseGranted(token, hello))
-            await first_of(worker.death(), self._keep_weights(lease), _tunnel_end(lease))
+            await first_of(worker.death(), self._keep_receiver(lease), _tunnel_end(lease))
         finally:
             # The next load then waits for this memory instead of being refused.
             self._ledger.park(lease.account, True)
-            if not lease.weights.done():
-                lease.weights.set_result(None)
+            if not lease.receiver.done():
+                lease.receiver.set_result(None)
             self._awaiting_offer.pop(token, None)
             if self._awaiting_tunnel.pop(token, None):
                 lease.far_end.worker.close()
             elif lease.link:
                 lease.link.interrupt()
 
-    async def _keep_weights(self, lease: _Lease) -> None:
+    async def _keep_receiver(self, lease: _Lease) -> None:
         offer = await lease.offers.get()
         lease.account.model = name = clean_model_name(offer.name)
         log.info("%s is for %r, with %s", lease, name, sizes_for_log(offer.bytes_by_device))
         await self._ledger.reserve(lease.account, offer.bytes_by_device)
-        async with open_weights(self._estate.library, self._estate.store, offer.manifest, name) as weights:
+        async with open_receiver(self._gate.library, self._gate.store, offer.manifest, name) as receiver:
             lease.far_end.buffers.cpu_state_bytes = offer.cpu_state_bytes
-            lease.weights.set_result(weights)
+            lease.receiver.set_result(receiver)
             await asyncio.Future()
 
     async def _send_heartbeats(self, channel: Channel, lease: _Lease) -> None:
         while True:
-            self._estate.borrower(lease.borrower)
+            self._gate.borrower(lease.borrower)
             channel.send(Heartbeat(lease.far_end.weights_bytes, lease.worker.cpu_s if lease.worker else 0.0))
             await asyncio.sleep(HEARTBEAT_S)
 
@@ -176,7 +176,7 @@ class Leases:
             async with asyncio.timeout(BORROWER_SILENCE_LIMIT_S):
                 beat = await channel.receive(Heartbeat)
             self._ledger.park(account, beat.parked)
-            self._estate.check_idle(beat.idle_s)
+            self._gate.check_idle(beat.idle_s)
 
 
 def _log_end(lease: _Lease, error: BaseException) -> None:
@@ -187,8 +187,8 @@ def _log_end(lease: _Lease, error: BaseException) -> None:
         why = "the borrower or the worker fell silent"
     elif isinstance(error, OSError) and not isinstance(error, ProtocolError):
         why = "the borrower closed the link, or it broke"
-    weights = lease.weights.result() if lease.weights.done() else None
-    loaded, received = lease.far_end.weights_bytes / MB, weights.received_bytes / MB if weights else 0
+    receiver = lease.receiver.result() if lease.receiver.done() else None
+    loaded, received = lease.far_end.weights_bytes / MB, receiver.received_bytes / MB if receiver else 0
     log.info(
         "%s ended, with %.1f MB of weights loaded and %.1f MB received: %s", lease, loaded, received, why
     )

@@ -304,11 +304,11 @@ class Ledger:
             return short_of_memory(f"{device_id}{in_use}", short)
         return None
 
-    def _devices(self, holders: Iterable[Account], limited: bool = True) -> dict[str, Device]:
-        holders = list(holders)
-        held = _total(each.held for each in holders)
+    def _devices(self, accounts: Iterable[Account], limited: bool = True) -> dict[str, Device]:
+        accounts = list(accounts)
+        held = _total(each.held for each in accounts)
         limit = self.options.memory if limited else None
-        lent = sum(each.held.total() for each in holders if each.borrower)
+        lent = sum(each.held.total() for each in accounts if each.borrower)
         allowance = None if limit is None else max(0, limit - lent)
         devices = {}
         for device in (*self._inventory.devices, self._inventory.cpu):
@@ -316,7 +316,7 @@ class Ledger:
             capacity = self._capacity(name)
             left = capacity.bytes - held[name] - (capacity.overhead_bytes if held[name] else 0)
             if device.uses_ram and device.is_gpu:
-                left -= sum(each.unfilled_ram for each in holders)
+                left -= sum(each.unfilled_ram for each in accounts)
             unused = max(0, min(left, device.total_bytes if limit is None else limit))
             free = unused if allowance is None else min(unused, allowance)
             devices[name] = replace(

@@ -1,12 +1,12 @@
 from packtrain.node.node import Node
 from packtrain.storage.settings import Settings
 from packtrain.ui.bridge import Bridge, Job
-from packtrain.ui.state_keeper import Store
+from packtrain.ui.state_keeper import StateKeeper
 
 
 class Actions:
-    def __init__(self, store: Store, bridge: Bridge) -> None:
-        self._store = store
+    def __init__(self, keeper: StateKeeper, bridge: Bridge) -> None:
+        self._keeper = keeper
         self._bridge = bridge
         self._jobs: dict[str, Job] = {}
 
@@ -14,7 +14,7 @@ class Actions:
         async def change(node: Node) -> Settings:
             return node.change_settings(**changes)
 
-        self._bridge.run(change, self._store.report, lambda settings: self._store.update(settings=settings))
+        self._bridge.run(change, self._keeper.report, lambda settings: self._keeper.update(settings=settings))
 
     def _track(self, purpose: str, job: Job) -> None:
         """It takes the place of an earlier job with the same purpose."""

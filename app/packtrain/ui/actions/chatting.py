@@ -10,48 +10,48 @@ from packtrain.protocol.runner import Sampling
 from packtrain.ui.actions.base import Actions
 from packtrain.ui.actions.loading import LoadActions
 from packtrain.ui.bridge import Bridge
-from packtrain.ui.state_keeper import Store
+from packtrain.ui.state_keeper import StateKeeper
 
 
 class ChatActions(Actions):
-    def __init__(self, store: Store, bridge: Bridge, loading: LoadActions) -> None:
-        super().__init__(store, bridge)
+    def __init__(self, keeper: StateKeeper, bridge: Bridge, loading: LoadActions) -> None:
+        super().__init__(keeper, bridge)
         # For chats that have none of their own.
         self.sampling = Sampling()
         self._loading = loading
 
     @property
     def chosen_sampling(self) -> Sampling:
-        chosen = self._store.state.conversation.sampling
+        chosen = self._keeper.state.conversation.sampling
         return chosen.for_runner() if chosen else self.sampling
 
     def set_draft(self, text: str) -> None:
         self._amend_draft(text=text)
 
     def change_draft(self, draft: Draft) -> None:
-        state = self._store.state
-        self._store.become(state.with_draft(draft))
+        state = self._keeper.state
+        self._keeper.set_state(state.with_draft(draft))
         if state.is_ready and not state.is_opening_chat:
             self._bridge.run(
-                lambda node: node.history.keep_draft(state.conversation.id, draft), self._store.report
+                lambda node: node.history.keep_draft(state.conversation.id, draft), self._keeper.report
             )
 
     def attach(self, path: Path) -> None:
         def add(attachment: Attachment) -> None:
-            self._amend_draft(attachments=tuple(dict.fromkeys((*self._store.state.attachments, attachment))))
+            self._amend_draft(attachments=tuple(dict.fromkeys((*self._keeper.state.attachments, attachment))))
 
-        self._bridge.run(lambda _: asyncio.to_thread(read_attachment, path), self._store.report, add)
+        self._bridge.run(lambda _: asyncio.to_thread(read_attachment, path), self._keeper.report, add)
 
     def detach(self, attachment: Attachment) -> None:
         self._amend_draft(
-            attachments=tuple(each for each in self._store.state.attachments if each != attachment)
+            attachments=tuple(each for each in self._keeper.state.attachments if each != attachment)
         )
 
     def send(self) -> None:
-        state, sampling = self._store.state, self.chosen_sampling
+        state, sampling = self._keeper.state, self.chosen_sampling
         message = Draft(_tidied(state.draft), state.attachments)
         if message != Draft() and self._may_ask():
-            self._store.update(draft="", attachments=(), outgoing=message)
+            self._keeper.update(draft="", attachments=(), outgoing=message)
             self._bridge.run(
                 lambda node: node.chat.send(message.text, sampling, message.attachments), self._failed
             )
@@ -62,35 +62,35 @@ class ChatActions(Actions):
             self._bridge.run(lambda node: node.chat.resume(sampling), self._failed)
 
     def retry(self, index: int) -> None:
-        self._ask_again(index, self._store.state.conversation.exchanges[index].prompt)
+        self._ask_again(index, self._keeper.state.conversation.exchanges[index].prompt)
 
     def edit(self, index: int) -> None:
-        state = self._store.state
+        state = self._keeper.state
         if not state.is_opening_chat:  # or it would join the draft of the next chat
             self._amend_draft(editing=Editing(index, state.conversation.exchanges[index].prompt))
 
     def set_edited(self, text: str) -> None:
-        if editing := self._store.state.editing:
+        if editing := self._keeper.state.editing:
             self._amend_draft(editing=Editing(editing.index, text))
 
     def send_edited(self) -> None:
-        if (editing := self._store.state.editing) and editing.text.strip():
+        if (editing := self._keeper.state.editing) and editing.text.strip():
             self._ask_again(editing.index, _tidied(editing.text))
 
     def cancel_edit(self) -> None:
-        if self._store.state.editing:
+        if self._keeper.state.editing:
             self._amend_draft(editing=None)
 
     def step_version(self, index: int, step: int) -> None:
-        version = self._store.state.conversation.exchanges[index].version + step
+        version = self._keeper.state.conversation.exchanges[index].version + step
         self.cancel_edit()
-        self._bridge.run(lambda node: node.chat.show_version(index, version), self._store.report)
+        self._bridge.run(lambda node: node.chat.show_version(index, version), self._keeper.report)
 
     def open_options(self) -> None:
-        self._store.update(shows_chat_options=True)
+        self._keeper.update(shows_chat_options=True)
 
     def close_options(self) -> None:
-        self._store.update(shows_chat_options=False)
+        self._keeper.update(shows_chat_options=False)
 
     def set_system(self, system: str) -> None:
         self._configure(system=system)
@@ -105,26 +105,26 @@ class ChatActions(Actions):
         self.set_sampling("reasoning", not self.chosen_sampling.reasoning)
 
     def stop(self) -> None:
-        self._bridge.run(lambda node: node.chat.stop(), self._store.report)
+        self._bridge.run(lambda node: node.chat.stop(), self._keeper.report)
 
     def agree_to_transfer(self) -> None:
-        if reload := self._store.state.reloading:
-            self._store.update(model_state=replace(reload, step=None))
-        self._bridge.run(lambda node: node.manager.agree_to_transfer(), self._store.report)
+        if reload := self._keeper.state.reloading:
+            self._keeper.update(model_state=replace(reload, step=None))
+        self._bridge.run(lambda node: node.manager.agree_to_transfer(), self._keeper.report)
 
     def restore_original(self) -> None:
-        self._store.update(original_plan=None)
-        self._bridge.run(lambda node: node.manager.restore(), self._store.report)
+        self._keeper.update(original_plan=None)
+        self._bridge.run(lambda node: node.manager.restore(), self._keeper.report)
 
     def decline_original(self) -> None:
-        self._store.update(original_plan=None)
+        self._keeper.update(original_plan=None)
 
     def _amend_draft(self, **changes: object) -> None:
-        self.change_draft(replace(self._store.state.whole_draft, **changes))
+        self.change_draft(replace(self._keeper.state.whole_draft, **changes))
 
     def _may_ask(self) -> bool:
         """Opens the loader if a model is all that is missing."""
-        state = self._store.state
+        state = self._keeper.state
         if state.can_send and not state.has_model:
             self._loading.open()
         return state.can_send and state.has_model
@@ -136,14 +136,14 @@ class ChatActions(Actions):
             self._bridge.run(lambda node: node.chat.ask_again(index, prompt, sampling), self._failed)
 
     def _configure(self, **changes: object) -> None:
-        self._store.update(conversation=replace(self._store.state.conversation, **changes))
-        self._bridge.run(lambda node: node.chat.configure(**changes), self._store.report)
+        self._keeper.update(conversation=replace(self._keeper.state.conversation, **changes))
+        self._bridge.run(lambda node: node.chat.configure(**changes), self._keeper.report)
 
     def _failed(self, problem: str) -> None:
         """A reply that broke off shows its own problem. A message that was never taken goes back."""
-        state = self._store.state
+        state = self._keeper.state
         if message := state.outgoing:
-            self._store.update(outgoing=None, problem=problem)
+            self._keeper.update(outgoing=None, problem=problem)
             self.change_draft(message.followed_by(state.whole_draft))
 
 

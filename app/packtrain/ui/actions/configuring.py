@@ -17,11 +17,11 @@ class SettingsActions(Actions):
     """Each change holds at once."""
 
     def open(self) -> None:
-        self._store.update(settings_page=SettingsPage())
+        self._keeper.update(settings_page=SettingsPage())
         self._apply(lambda node: None)
 
     def close(self) -> None:
-        self._store.update(settings_page=None)
+        self._keeper.update(settings_page=None)
 
     def change(self, **fields: object) -> None:
         """Takes the fields of Settings."""
@@ -29,7 +29,7 @@ class SettingsActions(Actions):
 
     def rename(self, name: str) -> None:
         self.change(name=clean_name(name) if name.strip() else Settings().name)
-        self._bridge.run(lambda node: node.tell_gate_the_name(), self._store.report)
+        self._bridge.run(lambda node: node.tell_gate_the_name(), self._keeper.report)
 
     def set_share_at_login(self, wanted: bool) -> None:
         self._apply(lambda node: set_starts_at_login(wanted))
@@ -66,10 +66,10 @@ class SettingsActions(Actions):
             return node.settings(), page
 
         def applied(now: tuple[Settings, SettingsPage]) -> None:
-            self._store.update(settings=now[0])
+            self._keeper.update(settings=now[0])
             self._show(now[1])
 
-        before = self._store.state.settings_page or SettingsPage()
+        before = self._keeper.state.settings_page or SettingsPage()
         if work:
             self._show(replace(before, work=work, problem=""))
         self._bridge.run(
@@ -79,7 +79,7 @@ class SettingsActions(Actions):
         )
 
     def _show(self, page: SettingsPage) -> None:
-        if self._store.state.settings_page:
-            self._store.update(settings_page=page)
+        if self._keeper.state.settings_page:
+            self._keeper.update(settings_page=page)
         elif page.problem:  # a long move can outlast the dialog
-            self._store.report(page.problem)
+            self._keeper.report(page.problem)

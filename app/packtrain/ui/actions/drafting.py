@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from packtrain.errors import Problem
 from packtrain.node.loading.forecast import Forecast, foresee, with_quick_figures
 from packtrain.ui.actions.base import Actions
-from packtrain.ui.load_draft import LoadDraft, in_earnest
+from packtrain.ui.load_draft import LoadDraft, without_ui_placeholders
 
 
 class DraftActions(Actions):
@@ -15,16 +15,18 @@ class DraftActions(Actions):
 
     @property
     def _draft(self) -> LoadDraft:
-        return self._store.state.load_draft or LoadDraft()
+        return self._keeper.state.load_draft or LoadDraft()
 
     def _change(self, **changes: object) -> None:
-        if self._store.state.load_draft:
-            self._store.update(load_draft=replace(self._draft, **changes))
+        if self._keeper.state.load_draft:
+            self._keeper.update(load_draft=replace(self._draft, **changes))
 
     def _plan_with(self, **changes: object) -> None:
         draft = replace(self._draft, **changes)
         if draft.snapshot:
-            forecast = with_quick_figures(draft.forecast, draft.snapshot, in_earnest(draft.placement))
+            forecast = with_quick_figures(
+                draft.forecast, draft.snapshot, without_ui_placeholders(draft.placement)
+            )
             self._change(**changes, forecast=forecast, is_planning=True)
             self._foresee()
 
@@ -43,7 +45,7 @@ class DraftActions(Actions):
 
         self._is_foreseeing = True
         self._bridge.run(
-            lambda _: asyncio.to_thread(foresee, snapshot, in_earnest(asked.placement)),
+            lambda _: asyncio.to_thread(foresee, snapshot, without_ui_placeholders(asked.placement)),
             lambda problem: take(Forecast(problem=Problem(problem))),
             take,
         )

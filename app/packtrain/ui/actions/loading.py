@@ -1,29 +1,29 @@
 from msgspec.structs import replace
 
-from packtrain.models.library import Model
+from packtrain.models.library import FoundModel
 from packtrain.node.loading.snapshot import PoolSnapshot
 from packtrain.node.node import Node
 from packtrain.planning.values.plan import Placement
 from packtrain.ui.actions.placing import PlaceActions
 from packtrain.ui.bridge import Bridge
-from packtrain.ui.load_draft import LoadDraft, in_earnest
+from packtrain.ui.load_draft import LoadDraft, without_ui_placeholders
 from packtrain.ui.state import State
-from packtrain.ui.state_keeper import Store
+from packtrain.ui.state_keeper import StateKeeper
 
 
 class LoadActions(PlaceActions):
-    def __init__(self, store: Store, bridge: Bridge) -> None:
-        super().__init__(store, bridge)
+    def __init__(self, keeper: StateKeeper, bridge: Bridge) -> None:
+        super().__init__(keeper, bridge)
         # What the choices start from, for a model that has not been loaded before.
         self.defaults = Placement()
         self._lent_ids: set[str] = set()
         # Until a load begins, the model that was there before is still in use.
         self._has_begun = False
-        store.changed.connect(self._follow_computers)
+        keeper.changed.connect(self._follow_computers)
 
     def open(self, name: str = "") -> None:
-        settings = self._store.state.settings
-        self._store.update(load_draft=LoadDraft())
+        settings = self._keeper.state.settings
+        self._keeper.update(load_draft=LoadDraft())
         self._list_models()
         if name := name or (settings.last_model if settings else ""):
             self.choose_model(name)
@@ -32,11 +32,11 @@ class LoadActions(PlaceActions):
         self._change(is_browsing=not self._draft.is_browsing)
 
     def choose_model(self, name: str) -> None:
-        async def open_model(node: Node) -> tuple[Model, Placement]:
+        async def open_model(node: Node) -> tuple[FoundModel, Placement]:
             model = await node.models.open(name)
             return model, node.placements.last_choice(model.header)
 
-        def opened(found: tuple[Model, Placement]) -> None:
+        def opened(found: tuple[FoundModel, Placement]) -> None:
             self._change(model=found[0], choice=self.defaults if found[1] == Placement() else found[1])
             self._survey()
 
@@ -44,7 +44,7 @@ class LoadActions(PlaceActions):
             self._change(is_browsing=True, activity=None, progress=None, problem=problem)
 
         draft = LoadDraft(self._draft.listing, is_browsing=False, name=name, activity="opening")
-        self._store.update(load_draft=draft)
+        self._keeper.update(load_draft=draft)
         self._track("model", self._bridge.run(open_model, failed, opened))
 
     def set_threads(self, threads: int | None) -> None:
@@ -72,7 +72,10 @@ class LoadActions(PlaceActions):
             self._has_begun = True
 
         async def load(node: Node) -> None:
-            placement, choice = in_earnest(draft.placement), in_earnest(draft.choice)
+            placement, choice = (
+                without_ui_placeholders(draft.placement),
+                without_ui_placeholders(draft.choice),
+            )
             await node.manager.load_and_remember(snapshot, placement, choice, draft.name, note_begun)
 
         def failed(problem: str) -> None:
@@ -91,12 +94,12 @@ class LoadActions(PlaceActions):
 
     def eject(self) -> None:
         self._bridge.run(
-            lambda node: node.manager.eject(), self._store.report, lambda _: self._measure_here()
+            lambda node: node.manager.eject(), self._keeper.report, lambda _: self._measure_here()
         )
 
     def _close(self) -> None:
         self._cancel_jobs()
-        self._store.update(load_draft=None)
+        self._keeper.update(load_draft=None)
 
     def _fail(self, problem: str) -> None:
         self._change(activity=None, progress=None, problem=problem)
@@ -116,7 +119,7 @@ class LoadActions(PlaceActions):
 
         def surveyed(snapshot: PoolSnapshot) -> None:
             devices = (*snapshot.devices, *(site.cpu for site in snapshot.sites))
-            self._store.become(self._store.state.having_seen(devices))
+            self._keeper.set_state(self._keeper.state.having_seen(devices))
             self._plan_with(snapshot=snapshot, activity=None)
 
         self._change(activity="measuring", progress=None)
@@ -127,7 +130,7 @@ class LoadActions(PlaceActions):
 
     def _measure_here(self) -> None:
         """Other computers report their memory by themselves."""
-        self._bridge.run(lambda node: node.local.refresh(), self._store.report)
+        self._bridge.run(lambda node: node.local.refresh(), self._keeper.report)
 
     def _follow_computers(self, state: State) -> None:
         """A change that comes while the loader is busy is followed afterwards."""
@@ -144,8 +147,8 @@ class LoadActions(PlaceActions):
 
     def _loaded(self, name: str) -> None:
         # At once, since the loader may be opened again before the node has answered.
-        if settings := self._store.state.settings:
-            self._store.update(settings=replace(settings, last_model=name))
+        if settings := self._keeper.state.settings:
+            self._keeper.update(settings=replace(settings, last_model=name))
         self._close()
         self._change_settings(last_model=name)
         self._measure_here()

@@ -12,26 +12,26 @@ from packtrain.node.library.finder import ListedModel
 from packtrain.node.node import Node
 from packtrain.ui.actions.base import Actions
 from packtrain.ui.actions.loading import LoadActions
-from packtrain.ui.bridge import Bridge, Command
+from packtrain.ui.bridge import Bridge, NodeCall
 from packtrain.ui.models_page import ModelsPage
 from packtrain.ui.state import State
-from packtrain.ui.state_keeper import Store
+from packtrain.ui.state_keeper import StateKeeper
 
 T = TypeVar("T")
 
 
 class ModelActions(Actions):
-    def __init__(self, store: Store, bridge: Bridge, loading: LoadActions) -> None:
-        super().__init__(store, bridge)
+    def __init__(self, keeper: StateKeeper, bridge: Bridge, loading: LoadActions) -> None:
+        super().__init__(keeper, bridge)
         self._loading = loading
         self._under_way: set[str] = set()
-        store.changed.connect(self._follow_downloads)
+        keeper.changed.connect(self._follow_downloads)
 
     def open(self, *, is_getting: bool = False) -> None:
         async def has_token(node: Node) -> bool:
             return node.downloads.hub.has_token
 
-        self._store.update(models_page=ModelsPage(is_getting))
+        self._keeper.update(models_page=ModelsPage(is_getting))
         self._bridge.run(has_token, self._fail, lambda found: self._change(has_token=found))
         self._list()
 
@@ -42,7 +42,7 @@ class ModelActions(Actions):
     def close(self) -> None:
         """Downloads go on."""
         self._cancel_jobs()
-        self._store.update(models_page=None)
+        self._keeper.update(models_page=None)
 
     def show_tab(self, *, is_getting: bool) -> None:
         self._change(is_getting=is_getting, doomed=None, problem="")
@@ -58,7 +58,7 @@ class ModelActions(Actions):
             for path in paths:
                 library.add(path)
 
-        if not self._store.state.models_page:
+        if not self._keeper.state.models_page:
             self.open()
         self._change(is_getting=False)
         self._change_library(add_all)
@@ -72,7 +72,7 @@ class ModelActions(Actions):
 
     def remove(self, model: ListedModel) -> None:
         self._change_library(lambda library: library.remove_model(model.path))
-        for each in self._store.state.downloads:
+        for each in self._keeper.state.downloads:
             if each.model == model.reference:
                 self.dismiss(each)
 
@@ -86,7 +86,7 @@ class ModelActions(Actions):
             self._ask_hub("Searching…", lambda node: node.downloads.hub.search(text), "hits")
 
     def offer(self, repository: str) -> None:
-        if not self._store.state.models_page:
+        if not self._keeper.state.models_page:
             self.open(is_getting=True)
         work = "Looking at its files, and whether the engine can run it…"
         self._ask_hub(work, lambda node: node.downloads.offer(repository), "offer")
@@ -125,19 +125,19 @@ class ModelActions(Actions):
 
     @property
     def _page(self) -> ModelsPage:
-        return self._store.state.models_page or ModelsPage()
+        return self._keeper.state.models_page or ModelsPage()
 
     def _change(self, **changes: object) -> None:
-        if self._store.state.models_page:
-            self._store.update(models_page=replace(self._page, **changes))
+        if self._keeper.state.models_page:
+            self._keeper.update(models_page=replace(self._page, **changes))
 
     def _fail(self, problem: str) -> None:
-        if self._store.state.models_page:
+        if self._keeper.state.models_page:
             self._change(work="", problem=problem)
         else:
-            self._store.report(problem)
+            self._keeper.report(problem)
 
-    def _ask_hub(self, work: str, question: Command[T], field: str) -> None:
+    def _ask_hub(self, work: str, question: NodeCall[T], field: str) -> None:
         self._change(work=work, problem="")
         job = self._bridge.run(question, self._fail, lambda answer: self._change(work="", **{field: answer}))
         self._track("hub", job)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from packtrain.node.events import Computer
 from packtrain.ui.actions.base import Actions
-from packtrain.ui.bridge import Command, Job, T
+from packtrain.ui.bridge import Job, NodeCall, T
 from packtrain.ui.state import Question, QuestionKind
 
 
@@ -12,12 +12,12 @@ class PairActions(Actions):
     _job: Job | None = None
 
     def ask(self, kind: QuestionKind, computer: Computer | None = None) -> None:
-        self._store.update(question=Question(kind, computer))
+        self._keeper.update(question=Question(kind, computer))
 
     def dismiss(self) -> None:
         if self._job:
             self._job.cancel()
-        self._store.update(question=None)
+        self._keeper.update(question=None)
 
     def pair(self, computer: Computer, code: str, *, mutual: bool) -> None:
         self._answer(lambda node: node.pairings.pair(computer, code, mutual=mutual), lambda _: self.dismiss())
@@ -45,19 +45,19 @@ class PairActions(Actions):
         self._answer(lambda node: node.manager.remove_server(server.name), lambda _: self.dismiss())
 
     def greet_server(self, server: Computer) -> None:
-        self._bridge.run(lambda node: node.pool.add_server(server.name), self._store.report)
+        self._bridge.run(lambda node: node.pool.add_server(server.name), self._keeper.report)
 
     def _offer_to_pair(self, found: Computer) -> None:
-        listed = (each for each in self._store.state.computers if each.fingerprint == found.fingerprint)
+        listed = (each for each in self._keeper.state.computers if each.fingerprint == found.fingerprint)
         self.dismiss()
         if next(listed, found).can_pair:
             self.ask("pair", found)
 
-    def _answer(self, command: Command[T], on_done: Callable[[T], object]) -> None:
-        question = self._store.state.question
+    def _answer(self, command: NodeCall[T], on_done: Callable[[T], object]) -> None:
+        question = self._keeper.state.question
         if not question or question.is_busy:
             return
-        self._store.update(question=replace(question, is_busy=True, problem=""))
+        self._keeper.update(question=replace(question, is_busy=True, problem=""))
         self._job = self._bridge.run(
-            command, lambda problem: self._store.update(question=replace(question, problem=problem)), on_done
+            command, lambda problem: self._keeper.update(question=replace(question, problem=problem)), on_done
         )

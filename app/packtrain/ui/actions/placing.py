@@ -5,7 +5,7 @@ from packtrain.planning.values.computers import Device
 from packtrain.planning.values.plan import Placement, Rule
 from packtrain.planning.values.rules import with_attention_on, with_experts_spread
 from packtrain.ui.actions.drafting import DraftActions
-from packtrain.ui.load_draft import in_earnest
+from packtrain.ui.load_draft import without_ui_placeholders
 
 
 class PlaceActions(DraftActions):
@@ -49,7 +49,7 @@ class PlaceActions(DraftActions):
 
     def spread_experts(self) -> None:
         """Over the devices that are ticked, or in Manual over those that have layers."""
-        draft, placement = self._draft, in_earnest(self._draft.placement)
+        draft, placement = self._draft, without_ui_placeholders(self._draft.placement)
         ids = dict(placement.split) or {each.id for each in draft.devices} - set(placement.excluded)
         if draft.model:
             devices = [each for each in draft.devices if each.id in ids]

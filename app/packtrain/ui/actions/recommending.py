@@ -6,7 +6,7 @@ from packtrain.models.shortlist import Shortlist
 from packtrain.ui.actions.base import Actions
 from packtrain.ui.bridge import Bridge
 from packtrain.ui.state import State
-from packtrain.ui.state_keeper import Store
+from packtrain.ui.state_keeper import StateKeeper
 
 log = logging.getLogger(__name__)
 
@@ -15,13 +15,13 @@ _Devices = list[tuple[str, int | None]]
 
 
 class RecommendActions(Actions):
-    def __init__(self, store: Store, bridge: Bridge) -> None:
-        super().__init__(store, bridge)
+    def __init__(self, keeper: StateKeeper, bridge: Bridge) -> None:
+        super().__init__(keeper, bridge)
         self._asked_about: _Devices | None = None
         self._was_listed = False
 
     def start(self) -> None:
-        self._store.changed.connect(self._follow)
+        self._keeper.changed.connect(self._follow)
 
     def _follow(self, state: State) -> None:
         """A request is never cancelled, since it may be measuring a device. The next one waits for it."""
@@ -35,10 +35,10 @@ class RecommendActions(Actions):
         if is_opened or (is_shown and is_outdated):
             self._asked_about = devices
             self._bridge.run(lambda node: node.downloads.shortlist(), self._fail, self._show)
-            self._store.update(is_shortlisting=True, shortlist=None if is_outdated else state.shortlist)
+            self._keeper.update(is_shortlisting=True, shortlist=None if is_outdated else state.shortlist)
 
     def _show(self, shortlist: Shortlist | None) -> None:
-        self._store.update(is_shortlisting=False, shortlist=shortlist)
+        self._keeper.update(is_shortlisting=False, shortlist=shortlist)
 
     def _fail(self, problem: str) -> None:
         """Models can be had all the same, and the loader says what is wrong."""

@@ -9,12 +9,12 @@ from packtrain.node.replies.serving import Serving
 from packtrain.storage.settings import Settings
 from packtrain.ui.actions.base import Actions
 from packtrain.ui.bridge import Bridge
-from packtrain.ui.state_keeper import Store
+from packtrain.ui.state_keeper import StateKeeper
 
 
 class ServeActions(Actions):
-    def __init__(self, store: Store, bridge: Bridge) -> None:
-        super().__init__(store, bridge)
+    def __init__(self, keeper: StateKeeper, bridge: Bridge) -> None:
+        super().__init__(keeper, bridge)
         # A new server waits for the one before it to give up the port.
         self._port_is_held = asyncio.Lock()
 
@@ -24,7 +24,7 @@ class ServeActions(Actions):
         async def change(node: Node) -> Settings:
             return node.change_settings(**{"api_key": node.settings().api_key or new_key()} | fields)
 
-        self._bridge.run(change, self._store.report, self.follow)
+        self._bridge.run(change, self._keeper.report, self.follow)
 
     def renew_key(self) -> None:
         self.change(api_key=new_key())
@@ -34,7 +34,7 @@ class ServeActions(Actions):
         if text.isdecimal() and len(text) <= 5 and 0 < int(text) < 65536:
             self.change(api_port=int(text))
         else:
-            self._store.update(api_problem="That is not a port; give a number from 1 to 65535.")
+            self._keeper.update(api_problem="That is not a port; give a number from 1 to 65535.")
 
     def follow(self, settings: Settings) -> None:
         """Starts, restarts or stops the server, as they have it."""
@@ -51,14 +51,14 @@ class ServeActions(Actions):
 
         def started(url: str) -> None:
             if not job.is_cancelled:
-                self._store.update(api_url=url)
+                self._keeper.update(api_url=url)
 
         def failed(problem: str) -> None:
-            self._store.update(api_url="", api_problem=problem)
-            if not self._store.state.settings_page:
-                self._store.report(f"The API did not start, as Settings shows. {problem}")
+            self._keeper.update(api_url="", api_problem=problem)
+            if not self._keeper.state.settings_page:
+                self._keeper.report(f"The API did not start, as Settings shows. {problem}")
 
         self._cancel_jobs()
-        self._store.update(settings=settings, api_url="", api_problem="")
+        self._keeper.update(settings=settings, api_url="", api_problem="")
         if settings.serves_api:
             self._track("server", job := self._bridge.run(serve, failed))

@@ -15,19 +15,19 @@ class ChatHeader(Frame):
         self.where = Line(kind="small")
         self._layers = Bar("Layers by device", height=6)
         self._layers.setFixedWidth(48)
-        store = controls.store
+        keeper = controls.keeper
         self.sidebar, self.computers = (
             Button(name, toggle, icon=icon, kind="quiet", icon_only=True)
             for name, icon, toggle in (
                 (
                     "Show or hide chats",
                     "panel-left",
-                    lambda: store.update(shows_sidebar=not store.state.shows_sidebar),
+                    lambda: keeper.update(shows_sidebar=not keeper.state.shows_sidebar),
                 ),
                 (
                     "Show or hide computers",
                     "panel-right",
-                    lambda: store.update(shows_computers=not store.state.shows_computers),
+                    lambda: keeper.update(shows_computers=not keeper.state.shows_computers),
                 ),
             )
         )

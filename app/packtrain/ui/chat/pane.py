@@ -7,7 +7,7 @@ from packtrain.ui.chat.composer import Composer
 from packtrain.ui.chat.header import ChatHeader
 from packtrain.ui.chat.model_notices import ModelNotices
 from packtrain.ui.chat.transcript import Transcript, reading_column
-from packtrain.ui.chat.welcome import Welcome
+from packtrain.ui.chat.welcome import WelcomePage
 from packtrain.ui.controls import Controls
 from packtrain.ui.look.layouts import column, frame
 from packtrain.ui.state import State
@@ -20,7 +20,7 @@ class ChatPane(QWidget):
         self._chat = ""
         self.setAcceptDrops(True)
         self.header = ChatHeader(controls)
-        self.welcome = Welcome(controls)
+        self.welcome = WelcomePage(controls)
         self.transcript = Transcript(controls.chat)
         self.notices = ModelNotices(controls)
         self.composer = Composer(controls.chat)

@@ -15,7 +15,7 @@ from packtrain.units import format_size
 WIDTH = 520
 
 
-class Way(Frame):
+class StartCard(Frame):
     """One of the ways to begin."""
 
     def __init__(self, icon: str, button: Button) -> None:
@@ -33,7 +33,7 @@ class Way(Frame):
         self.detail.setText(detail)
 
 
-class Welcome(QWidget):
+class WelcomePage(QWidget):
     """Stands in for an empty conversation, and offers the next step."""
 
     def __init__(self, controls: Controls) -> None:
@@ -53,8 +53,8 @@ class Welcome(QWidget):
         self.downloads = DownloadList(controls.models)
         self.tip = Paragraph(kind="small")
         self.tip.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.getting, self._pairing = Way("download", self.get), Way("monitor", self.pair)
-        self._sharing = Way("gpu", self.share)
+        self.getting, self._pairing = StartCard("download", self.get), StartCard("monitor", self.pair)
+        self._sharing = StartCard("gpu", self.share)
         more = row(SPACE, self.starter, self.own, SPACE)
         self._ways = frame("", column(self.getting, self.tip, self._pairing, self._sharing, more))
         self._logo = Picture("packtrain", size=48)
@@ -102,18 +102,18 @@ class Welcome(QWidget):
         self.share.setEnabled(not state.sharing_change)
 
     def _get(self) -> None:
-        shortlist = self._controls.store.state.shortlist
+        shortlist = self._controls.keeper.state.shortlist
         if shortlist and shortlist.best:
             self._controls.models.offer(shortlist.best.model.repository)
         else:
             self._controls.models.open(is_getting=True)
 
     def _share(self) -> None:
-        self._controls.store.update(shows_computers=True)  # the code appears there
+        self._controls.keeper.update(shows_computers=True)  # the code appears there
         self._controls.sharing.start()
 
     def _pair(self) -> None:
-        stranger = next((each for each in self._controls.store.state.computers if each.can_pair), None)
+        stranger = next((each for each in self._controls.keeper.state.computers if each.can_pair), None)
         self._controls.pairing.ask("pair" if stranger else "address", stranger)
 
 

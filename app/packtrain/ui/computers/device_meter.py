@@ -24,10 +24,10 @@ class DeviceMeter(QWidget):
         self.setLayout(column(row(icon, self._name, spacing=7, grow=1), self._bar, self._free, spacing=5))
 
     def show_device(self, device: Device, colour: int) -> None:
-        # A plain server does not name its devices, and cannot tell how much RAM is free.
-        is_plain = is_server(device.node)
-        self._name.setText(f"Device {device.name}" if is_plain else device.description or device.name)
-        about = "About " if is_plain and device.uses_ram else ""
+        # A stock server does not name its devices, and cannot tell how much RAM is free.
+        is_stock = is_server(device.node)
+        self._name.setText(f"Device {device.name}" if is_stock else device.description or device.name)
+        about = "About " if is_stock and device.uses_ram else ""
         whole = device.total_bytes
         described = f"{format_size(whole)}{'' if device.is_gpu else ' RAM'}"
         if device.limit_bytes is not None and device.limit_bytes < whole:

@@ -142,8 +142,8 @@ class AddressDialog(QuestionDialog):
         address.setAccessibleName("Address")
         is_server = TickBox("It is a plain llama.cpp server (ggml-rpc-server)")
 
-        def show_example(is_plain: bool) -> None:
-            address.setPlaceholderText(f"192.168.1.20:{STOCK_PORT if is_plain else DEFAULT_PORT}")
+        def show_example(is_stock: bool) -> None:
+            address.setPlaceholderText(f"192.168.1.20:{STOCK_PORT if is_stock else DEFAULT_PORT}")
 
         def add() -> None:
             (actions.add_server if is_server.isChecked() else actions.add_address)(address.text())

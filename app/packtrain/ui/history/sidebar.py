@@ -35,7 +35,7 @@ class Sidebar(Frame):
         self.models = Button("Models", controls.models.open, icon="library", kind="nav")
         self.settings = Button("Settings", controls.settings.open, icon="settings", kind="nav")
         self.log = Button("Open the log", show_log, icon="scroll-text", kind="quiet", icon_only=True)
-        show_about = partial(controls.store.update, shows_about=True)
+        show_about = partial(controls.keeper.update, shows_about=True)
         self.about = Button("About Packtrain", show_about, icon="info", kind="quiet", icon_only=True)
         brand = row(Picture("packtrain", size=22), Label("Packtrain", "heading"), SPACE, margins=(8, 10))
         search = row(Picture("icons/search", "text", 16), self.search, spacing=0)

@@ -90,4 +90,4 @@ def _role(device_id: str, plan: Plan) -> str:
         return " + ".join(parts)
     if device_id == layout.output.id:
         return "Output layer"
-    return "Prepares the input" if device_id == layout.host.id else ""
+    return "Prepares the input" if device_id == layout.runner_cpu.id else ""
