@@ -26,6 +26,7 @@ PATIENT_S = 30
 class Pings:
     def __init__(self, *trusted):
         self.borrowers = lambda: [each.certificate for each in trusted]
+        self.note_version = lambda host, to_update: None
 
     async def serve_pairing(self, channel):
         channel.send(Welcome("desk"))
