@@ -1,3 +1,5 @@
+"""`python -m packtrain`."""
+
 from packtrain.launch import main
 
 main()

@@ -28,7 +28,7 @@ class Command(Struct, frozen=True):
 
 
 class Problem(Struct, frozen=True):
-    """Reads as "cause; remedy. Detail". Without a remedy, the cause is a whole sentence."""
+    """What went wrong. It reads "cause; remedy. Detail". Without a remedy, the cause is a whole sentence."""
 
     cause: str
     remedy: str | Command = ""
@@ -41,7 +41,7 @@ class Problem(Struct, frozen=True):
         return f"{self.cause}{remedy} {self.detail}".rstrip()
 
     def without_command(self) -> "Problem":
-        """For a reader who is not at a terminal."""
+        """The same, less a remedy that is a command, for a reader who is not at a terminal."""
         is_command = isinstance(self.remedy, Command)
         return replace(self, cause=f"{self.cause}.", remedy="") if is_command else self
 

@@ -9,9 +9,9 @@ from packtrain.system.loop_thread import run_blocking
 
 
 def discover() -> list[Computer]:
-    """Listens for two seconds. Only a computer that is paired, or a server that was added, shows its devices.
+    """Lists other computers, after listening for two seconds. Only paired or added ones show their devices.
 
-    A plain rpc-server that was only announced is listed, and is not contacted.
+    A stock rpc-server that was only announced is listed, and is not contacted.
     """
     return run_blocking(_discover())
 

@@ -24,7 +24,7 @@ MAX_CONNECTIONS = 8
 
 
 class Forward:
-    """Gives each program that connects a lease of its own. It lasts as long as the process."""
+    """Relays stock programs to a paired computer, each by a lease of its own, until the process ends."""
 
     def __init__(
         self, home: Home, lender: Contact, engine_version: str, on_problem: Callable[[str], object]

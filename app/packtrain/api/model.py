@@ -78,7 +78,7 @@ class Model:
 
     @property
     def layers(self) -> dict[str, int]:
-        """How many each device holds now, by its id."""
+        """How many layers each device holds now, by its id."""
         active = self._session.node.manager.active
         return {each.id: len(each.layers) for each in active.placed if each.layers} if active else {}
 
@@ -89,7 +89,10 @@ class Model:
         return bool(active and active.was_running)
 
     def chat(self, messages: str | Iterable[Mapping[str, Any]], **options: Any) -> "Reply":
-        """`messages` and `options` are those of an OpenAI chat request. A string is the user's message."""
+        """Starts a reply.
+
+        `messages` and `options` are those of an OpenAI chat request. A string is the user's message.
+        """
         if self._loop.is_inherited:
             raise PacktrainError(FORKED)
         if not is_named(self.name, str(options.pop("model", "") or self.name)):
@@ -98,7 +101,7 @@ class Model:
         return Reply(self, chat_request(msgspec.json.encode(options | {"messages": given})))
 
     def close(self) -> None:
-        """A model that runs on another computer stays loaded there, until its memory is needed."""
+        """Unloads it. One that runs on another computer stays loaded there, until its memory is needed."""
         self._loop.close()
 
     def __enter__(self) -> Self:
@@ -127,7 +130,7 @@ class Model:
 
 
 class Reply(Iterator[str]):
-    """Iterate over it for the text as it is written. Closing or dropping it stops the model."""
+    """One reply. Iterate over it for the text as it is written. Closing or dropping it stops the model."""
 
     def __init__(self, model: Model, request: ApiRequest) -> None:
         self._batches = model._write(request)
@@ -157,7 +160,7 @@ class Reply(Iterator[str]):
 
     @property
     def text(self) -> str:
-        """All of it. Like the others below, this waits for the end."""
+        """The whole answer. Like the others below, this waits for the end."""
         return _joined(self._finish(), "answer")
 
     @property

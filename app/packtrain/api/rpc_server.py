@@ -1,4 +1,4 @@
-"""A plain llama.cpp rpc-server in a child process."""
+"""A stock llama.cpp rpc-server in a child process."""
 
 import asyncio
 import contextlib
@@ -42,11 +42,11 @@ class RpcServer:
 
     @property
     def endpoint(self) -> str:
-        """For `rpc_servers` and `--rpc` on this computer."""
+        """Its HOST:PORT, for `rpc_servers` and `--rpc` on this computer."""
         return f"{LOOPBACK if self.host == EVERYWHERE else self.host}:{self.port}"
 
     def stop(self) -> None:
-        """First closes this process's models that use it."""
+        """Ends the server, after closing this process's models that use it."""
         # Not at the top: a program that only serves has no use for the engine's package.
         from packtrain.engine.remote.shared_stock import close_models_using
 

@@ -1,3 +1,5 @@
+"""Checks the number of threads that a Python program asks for."""
+
 from packtrain.errors import PacktrainError
 
 MAX_THREADS = 512

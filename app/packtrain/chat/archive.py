@@ -50,7 +50,7 @@ class Archive:
         self._database = database
 
     def save(self, conversation: Conversation, before: Conversation | None = None) -> None:
-        """`before` is how it was last saved or opened. Only exchanges that differ from that are written."""
+        """Writes the exchanges that differ from `before`, which is how it was last saved or opened."""
         chat, exchanges, query = conversation.id, conversation.exchanges, self._database.query
         saved = before.exchanges if before and before.id == chat else ()
         with self._database.transaction():
@@ -67,7 +67,7 @@ class Archive:
                 self._suggest_title(chat, Draft(exchanges[0].prompt, exchanges[0].attachments))
 
     def save_draft(self, chat: str, draft: Draft) -> None:
-        """A chat that is only a draft is listed too, or the draft could not be found again."""
+        """Writes a draft. A chat with nothing else is listed too, so that it can be found again."""
         with self._database.transaction():
             self._create(chat)
             self._database.query("UPDATE chats SET draft = ? WHERE id = ?", msgpack.encode(draft), chat)
@@ -79,7 +79,7 @@ class Archive:
         return _decoded(rows[0][0], Draft) if rows else Draft()
 
     def open(self, chat: str) -> tuple[Conversation, Draft]:
-        """One that was never saved is empty."""
+        """Reads a chat. One that was never saved is empty."""
         query = self._database.query
         with self._database.transaction():
             found = query("SELECT options, draft FROM chats WHERE id = ? AND NOT deleted", chat)
@@ -94,7 +94,7 @@ class Archive:
         return Conversation(options.system, exchanges, options.sampling, chat), _decoded(draft, Draft)
 
     def entries(self, search: str = "", limit: int = -1) -> tuple[ChatEntry, ...]:
-        """The latest that hold every word. Words match anywhere, since some scripts have no spaces."""
+        """The latest chats with every word. Words match anywhere, as some scripts have no spaces."""
         words = _folded(search).split()[:MAX_SEARCH_WORDS]
         holds_word = """AND (instr(folded_title, ?)
             OR EXISTS (SELECT 1 FROM exchanges WHERE chat = chats.id AND instr(folded_text, ?)))"""

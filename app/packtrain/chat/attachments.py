@@ -12,6 +12,8 @@ MAX_BYTES = MB
 
 
 class Attachment(Struct, frozen=True):
+    """A file's name and its text."""
+
     name: str
     text: str
 

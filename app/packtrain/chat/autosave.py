@@ -17,7 +17,7 @@ class _Changes:
 
 
 class Autosave:
-    """Use it from one thread. After a write has failed, as on a full disk, the next one makes up for it."""
+    """Writes chats, from one thread. After a failed write, as on a full disk, the next makes up for it."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -27,7 +27,7 @@ class Autosave:
         self._written: Conversation | None = None
 
     def read(self, chat: str) -> tuple[Conversation, Draft]:
-        """With what is still unwritten."""
+        """A chat, with the changes that are still unwritten."""
         conversation, draft = self._archive.open(chat)
         if changes := self._unwritten.get(chat):
             return changes.conversation or replace(conversation, id=chat), changes.draft or draft
@@ -40,7 +40,7 @@ class Autosave:
         return conversation, draft
 
     def keep(self, conversation: Conversation, uses_draft: bool) -> bool:
-        """Returns what `write` does. With `uses_draft`, the draft's message has just been sent."""
+        """Notes a change, and calls `write`. With `uses_draft`, the draft has just been sent."""
         changes = self._unwritten.setdefault(conversation.id, _Changes())
         changes.conversation = conversation
         if uses_draft:
@@ -53,7 +53,7 @@ class Autosave:
         return self.write()
 
     def write(self) -> bool:
-        """True if a chat gained or lost an exchange, which changes the list of chats."""
+        """Writes what has changed. True if a chat gained or lost an exchange, and so the list changes."""
         is_news = False
         for chat in list(self._unwritten):
             changes = self._unwritten.pop(chat)

@@ -82,7 +82,7 @@ class Conversation(Struct, frozen=True):
         return replace(self, exchanges=(*self.exchanges[:-1], exchange))
 
     def with_new_version(self, index: int, prompt: str) -> "Conversation":
-        """It ends there. What followed stays with the version that it followed."""
+        """The chat, ending with a new version of that exchange. The old one keeps what followed it."""
         versions = self._versions(index)
         new = Exchange(prompt, attachments=self.exchanges[index].attachments)
         return self._showing(index, (*versions, (new,)), len(versions))

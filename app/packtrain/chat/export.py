@@ -43,7 +43,7 @@ def file_stem(chat: ChatEntry) -> str:
 
 
 def write_new_json(folder: Path, stem: str, content: bytes) -> Path:
-    """Leaves every file as it is. One that already holds this content serves; otherwise a number is added."""
+    """Writes a file, overwriting none. One with this content already serves; else a number is added."""
     for number in itertools.count(1):
         path = folder / (f"{stem}-{number}.json" if number > 1 else f"{stem}.json")
         if not os.path.lexists(path):

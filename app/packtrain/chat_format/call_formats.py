@@ -11,7 +11,7 @@ CALL_MARKS = (TAG, END_TAG, LLAMA_MARK, MISTRAL_MARK, MISTRAL_ID, MISTRAL_ARGUME
 
 
 class CallFormat(Enum):
-    """Each value is how a call of the tool NAME starts."""
+    """A markup for tool calls. Each value is how a call of the tool NAME starts."""
 
     HERMES = '<tool_call>\n{"name": "NAME", "arguments": '
     QWEN_XML = "<tool_call>\n<function=NAME>\n<parameter="
@@ -22,7 +22,7 @@ class CallFormat(Enum):
 
 
 def format_in(text: str, name: str, argument: str) -> CallFormat | None:
-    """The one in which the text calls that tool, with that argument first."""
+    """The format in which the text calls that tool, with that argument first."""
     text = re.sub(r"\s", "", text)
     for each in CallFormat:
         if re.sub(r"\s", "", each.value).replace("NAME", name).replace("ARGUMENT", argument) in text:

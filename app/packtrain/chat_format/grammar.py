@@ -24,7 +24,7 @@ _TERMINALS = (r"ANY: /(?s:.*)/", r"GAP: /[ \n]{1,2}/", r"PROSE: /\s*[^{\s](?s:.*
 
 
 class Grammar:
-    """`control_tokens` gives the ids of those that are in a text, by their own text."""
+    """Builds one reply's grammar. `control_tokens` gives the ids of those in a text, by their own text."""
 
     def __init__(self, control_tokens: Callable[[str], dict[str, int]]) -> None:
         self._control_tokens = control_tokens
@@ -45,7 +45,7 @@ class Grammar:
         return self._rule(f"%json {json.dumps(closed(schema) | {'x-guidance': options})}")
 
     def calls(self, tools: Tools, form: CallFormat, *, after_text: bool) -> str:
-        """With `after_text`, free text may come first, or instead."""
+        """Tool calls. With `after_text`, free text may come first, or instead."""
         one = self._rule(" | ".join(self._call(each, form) for each in tools.offered))
         repeat = tools.parallel and not tools.named
         if form is CallFormat.LLAMA:

@@ -19,13 +19,15 @@ ANSWER_MARKS = ("<|channel|>final<|message|>", "<|open|>response<|sep|>", "<|clo
 
 
 class Parts(NamedTuple):
+    """A reply's reasoning and its answer."""
+
     reasoning: str
     answer: str
     is_reasoning: bool = False
 
 
 def split_reasoning(reply: str) -> Parts:
-    """Only a mark at the very start counts, so that an answer can talk about these marks."""
+    """Divides a reply at its marks. Only one at the very start counts, so an answer can mention them."""
     text = reply.lstrip()
     for opening, closing in MARKS.items():
         if text.startswith(opening):
@@ -41,7 +43,7 @@ def _unmarked(answer: str) -> str:
 
 
 def left_open(prompt: str) -> str:
-    """The mark, where a template opens the reasoning itself."""
+    """The mark with which a prompt opens the model's reasoning, if it does."""
     return next((mark for mark in MARKS if prompt.rstrip().endswith(mark)), "")
 
 

@@ -24,14 +24,14 @@ _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
 class Piece(NamedTuple):
-    """A call's text is the tool's name, and the arguments that follow are that call's."""
+    """New text of a reply. A call's is the tool's name, and the arguments that follow are that call's."""
 
     kind: PieceKind
     text: str
 
 
 class ReplyParser:
-    """Stop strings count in the answer only. A reply that is not a chat's is all answer."""
+    """Turns a reply's text into Pieces. Stop strings count only in the answer. A completion is all answer."""
 
     def __init__(
         self, stops: Sequence[str] = (), tools: Tools | None = None, *, is_chat: bool = True
@@ -58,7 +58,7 @@ class ReplyParser:
         return pieces
 
     def end(self) -> list[Piece]:
-        """What was held back."""
+        """Ends the reply, and returns what was held back."""
         self._scanner.is_whole = True
         return self.feed("")
 

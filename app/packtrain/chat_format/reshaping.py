@@ -25,6 +25,7 @@ def described(tool: Tool) -> dict[str, Any]:
 
 
 def with_tools_as_text(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> list[ChatMessage]:
+    """Writes tools, calls and results into ordinary messages, for a template that has no tools."""
     plain = []
     for each in messages:
         if each.role == "tool":

@@ -12,13 +12,15 @@ Take = Callable[[str], object]
 
 
 class Scanner:
+    """A position in a text that grows. Its methods yield when they need more."""
+
     def __init__(self) -> None:
         # What has arrived and is not read yet.
         self.text = ""
         self.is_whole = False
 
     def match(self, pattern: str) -> "Scan[regex.Match[str] | None]":
-        """Reads it, if that is what comes next."""
+        """Reads what the pattern matches, if that is what comes next."""
         while (found := regex.match(pattern, self.text, partial=not self.is_whole)) and found.partial:
             yield
         if found:
@@ -43,7 +45,7 @@ class Scanner:
             yield
 
     def rest_of_object(self, take: Take) -> Scan[None]:
-        """Up to and with the brace that closes the JSON object that we are in."""
+        """Reads up to and with the brace that closes the JSON object that we are in."""
         depth, in_string, is_escaped = 1, False, False
         while True:
             end = 0

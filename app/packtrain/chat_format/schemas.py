@@ -9,7 +9,7 @@ _WIDENING = {"anyOf", "oneOf", "$ref", "patternProperties", "minProperties"}
 
 
 def closed(schema: dict[str, Any]) -> dict[str, Any]:
-    """Without properties that it does not name, unless it allows them. A model would invent no end."""
+    """The schema without properties that it neither names nor allows. A model would invent no end of them."""
     parts = list(_parts(result := copy.deepcopy(schema)))
     objects = [each for each in parts if _mapping(each.get("properties"))]
     if any("allOf" in each for each in parts) or any(_WIDENING & each.keys() for each in objects):
@@ -21,7 +21,7 @@ def closed(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def properties_of(schema: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """A reference to one of the schema's own definitions is followed."""
+    """An object's properties. A reference to one of the schema's own definitions is followed."""
     found = {}
     for name, wanted in _mapping(schema.get("properties")).items():
         group, _, key = str(_mapping(wanted).get("$ref")).removeprefix("#/").partition("/")

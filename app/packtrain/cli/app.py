@@ -1,3 +1,5 @@
+"""The `packtrain` command: its subcommands, and how a failure ends it."""
+
 import contextlib
 import errno
 import io

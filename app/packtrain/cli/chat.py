@@ -1,3 +1,5 @@
+"""`packtrain chat`."""
+
 import asyncio
 import contextlib
 import sys

@@ -1,3 +1,5 @@
+"""The commands that list, pair and add other computers."""
+
 import asyncio
 import shlex
 

@@ -1,3 +1,5 @@
+"""`packtrain doctor`."""
+
 import asyncio
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""`packtrain forward`."""
+
 import asyncio
 
 import click

@@ -1,3 +1,5 @@
+"""`packtrain eject` and `packtrain store`."""
+
 import asyncio
 
 import click

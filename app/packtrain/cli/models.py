@@ -1,3 +1,5 @@
+"""`packtrain models`."""
+
 import asyncio
 import getpass
 import sys

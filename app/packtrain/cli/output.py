@@ -37,7 +37,7 @@ class Output:
         self._line_is_open = False
 
     def become_service(self) -> None:
-        """For a command whose work is not its output. It goes on whether that is read or not."""
+        """Lets the command go on whether its output is read or not, as that is not its work."""
         self.is_service = self.results.is_bounded = self.remarks.is_bounded = True
 
     def event(self, event: str, **fields: object) -> None:

@@ -1,3 +1,5 @@
+"""`packtrain plan` and `packtrain bench`."""
+
 import click
 import msgspec
 

@@ -67,7 +67,7 @@ def _on_signals(interrupt: Callable[[], object], terminate: Callable[[], object]
 
 
 def read_input(read: Callable[[], str]) -> str:
-    """A read holds up the loop, so a signal cannot go through the loop to end the command."""
+    """Reads standard input. That holds up the loop, so meanwhile a signal ends the command directly."""
 
     def end() -> None:
         raise asyncio.CancelledError

@@ -1,3 +1,5 @@
+"""`packtrain serve`."""
+
 import asyncio
 
 import click

@@ -1,3 +1,5 @@
+"""`packtrain share`."""
+
 import asyncio
 import contextlib
 import shlex

@@ -9,6 +9,8 @@ from packtrain.storage.resources import read_resource
 
 
 class Suggestion(msgspec.Struct, frozen=True):
+    """A model in the catalogue, with the size of each quantisation."""
+
     title: str
     repository: str
     note: str
@@ -23,5 +25,5 @@ class Suggestion(msgspec.Struct, frozen=True):
 
 @functools.cache
 def catalogue() -> tuple[Suggestion, ...]:
-    """The best comes last."""
+    """The suggested models, with the best last."""
     return msgspec.json.decode(read_resource("catalogue.json"), type=tuple[Suggestion, ...])

@@ -46,7 +46,7 @@ def record(variant: Variant, folder: Path) -> None:
 
 
 def download_holding(path: Path, models: Path) -> Variant | None:
-    """A file that was only put in a download's folder, or in its file's place, is not part of it."""
+    """The download that a file is part of. One that was only put in its folder or place is not."""
     variant = recorded_in(path.parent) if path.is_relative_to(models) else None
     if variant and path.parent == folder_of(variant, models):
         return (
@@ -82,7 +82,7 @@ def erase(folder: Path) -> None:
 
 @contextlib.contextmanager
 def claimed(variant: Variant, models: Path) -> Iterator[None]:
-    """The window, a command and the gate may all want the same download."""
+    """Locks a download, since the window, a command and the gate may all want the same one."""
     locks = models / ".locks" / variant.repository
     try:
         locks.mkdir(parents=True, exist_ok=True)

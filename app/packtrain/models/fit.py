@@ -13,14 +13,14 @@ _EXTRA_SHARE, _EXTRA_BYTES = 0.1, 300 * MB
 
 
 class Room(Struct, frozen=True):
-    """Bytes that a model could have."""
+    """The memory that a model could have, on this computer and on all together."""
 
     here: int = 0
     pool: int = 0
 
     @classmethod
     def of(cls, devices: Iterable[Device], ours: Mapping[str, int]) -> "Room":
-        """`ours` is what the loaded model holds on each device, since another would take its place."""
+        """Adds up free memory and `ours`, which the loaded model holds and would give up to another."""
         freed = [with_returned(each, ours) for each in devices]
         return cls(_total([each for each in freed if each.is_local]), _total(freed))
 

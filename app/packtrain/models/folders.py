@@ -8,7 +8,7 @@ from platformdirs import user_cache_path
 
 
 def other_apps_folders() -> Iterator[tuple[str, Path]]:
-    """Each with its app's name."""
+    """The folders where other apps keep models, each with its app's name."""
     if os.environ.get("PACKTRAIN_OTHER_APPS") == "0":
         return
     home = Path.home()
@@ -23,7 +23,7 @@ def other_apps_folders() -> Iterator[tuple[str, Path]]:
 
 
 def ggufs_in(root: Path) -> Iterator[Path]:
-    """Follows links to folders, and visits each folder once."""
+    """The GGUF files under a folder. It follows links to folders, and visits each folder once."""
     if os.path.isfile(root):  # noqa: PTH113 (Path.is_file raises where access is denied)
         yield root
     visited = set()

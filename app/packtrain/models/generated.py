@@ -42,6 +42,8 @@ _ROUTER_SIZE = 2.0
 
 
 class GeneratedTensor(NamedTuple):
+    """A tensor that is to be filled with random weights."""
+
     shape: tuple[int, ...]
     encoding: Encoding
     # The root mean square of its weights.
@@ -53,7 +55,7 @@ class GeneratedTensor(NamedTuple):
 
 
 class GeneratedShape(NamedTuple):
-    """A Llama in Q4_K_M. With experts, `feed_forward` is the width of one."""
+    """The dimensions of a Llama in Q4_K_M. With experts, `feed_forward` is the width of one."""
 
     layers: int
     width: int
@@ -106,7 +108,7 @@ class GeneratedShape(NamedTuple):
 
 
 def write_model(path: Path, shape: GeneratedShape) -> Generator[float, None, None]:
-    """Yields the fraction that is written."""
+    """Writes a model with random weights, and yields the fraction that is written."""
     writer, tensors = gguf.GGUFWriter(path, "llama"), shape.tensors()
     _describe(writer, shape)
     for name, tensor in tensors.items():
@@ -132,7 +134,7 @@ def describe_tokenizer(
     given: Mapping[str, gguf.TokenType] = UNSPOKEN_TOKENS,
     template: str = TEMPLATE,
 ) -> None:
-    """After the given tokens come the words a, b, ... z, aa, ab and so on."""
+    """Writes a vocabulary: the given tokens, then the words a, b, ... z, aa, ab and so on."""
     spellings = (itertools.product(string.ascii_lowercase, repeat=length) for length in itertools.count())
     words = ("▁" + "".join(letters) for letters in itertools.chain.from_iterable(spellings))
     tokens = {

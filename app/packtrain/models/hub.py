@@ -20,54 +20,74 @@ OnProgress = Callable[[Progress], object]
 
 
 class AccessToken(Message, frozen=True):
-    """The first message to the child. Empty means none."""
+    """The user's token for the hub, which is the first message to the child. Empty means none."""
 
     secret: str
 
 
 class SearchHub(Message, frozen=True):
+    """Asks for repositories that match the words. Answered with Hits."""
+
     words: str
 
 
 class Hit(Struct, frozen=True):
+    """A repository that a search found."""
+
     id: str
     downloads: int = 0
 
 
 class Hits(Message, frozen=True):
+    """What a search found."""
+
     hits: tuple[Hit, ...]
 
 
 class ListVariants(Message, frozen=True):
+    """Asks for a repository's quantisations. Answered with Variants."""
+
     reference: Reference
 
 
 class Variants(Message, frozen=True):
+    """A repository's quantisations."""
+
     variants: tuple[Variant, ...]
 
 
 class Summarise(Message, frozen=True):
+    """Asks what the start of a variant's file says. Answered with Summarised."""
+
     variant: Variant
 
 
 class Summarised(Message, frozen=True):
+    """What the start of a file says."""
+
     summary: Summary
 
 
 class GetVariant(Message, frozen=True):
+    """Asks for a download. Progress follows, and then Arrived."""
+
     variant: Variant
     models_folder: str
 
 
 class GetStarter(Message, frozen=True):
+    """Asks for the starter model. Progress follows, and then Arrived."""
+
     path: str
 
 
 class Arrived(Message, frozen=True):
-    pass
+    """A download is complete."""
 
 
 class Hub:
+    """Hugging Face, as one home folder uses it."""
+
     def __init__(self, home: Home) -> None:
         self._token_file = home.hub_token
 
@@ -76,7 +96,7 @@ class Hub:
         return bool(self._token())
 
     def set_token(self, token: str) -> None:
-        """An empty one removes it."""
+        """Saves the user's token. An empty one removes it."""
         token = _checked(token.strip(), "That")
         try:
             self._token_file.unlink(missing_ok=True)

@@ -27,10 +27,12 @@ RANGE_BYTES = 8 * GB
 
 
 class InterruptedTransferError(PacktrainError):
-    """Trying again may help."""
+    """A transfer broke off, and trying again may help."""
 
 
 class RateLimitedError(InterruptedTransferError):
+    """The hub wants us to wait before asking again."""
+
     def __init__(self, headers: Mapping[str, str]) -> None:
         limit, retry_after = parse_ratelimit_headers(headers), headers.get("Retry-After", "")
         # 0 if the hub does not say.
@@ -58,6 +60,8 @@ class _Repository(msgspec.Struct):
 
 
 class HubClient:
+    """Searches the hub, and lists and reads a repository's files. It blocks."""
+
     def __init__(self, token: str) -> None:
         self._token = token
 

@@ -39,6 +39,8 @@ Removal = Literal["delete", "forget", ""]
 
 
 class FoundModel(Struct, frozen=True):
+    """A model that can be planned for: its header, and the `holder`, whose library has its files."""
+
     header: ModelHeader
     # Its files in order, if it is on this node.
     paths: tuple[str, ...] = ()
@@ -46,6 +48,8 @@ class FoundModel(Struct, frozen=True):
 
 
 class Entry(NamedTuple):
+    """A model as the library lists it, before its header has been read."""
+
     name: str
     paths: tuple[Path, ...]
     sizes: tuple[int, ...]
@@ -55,6 +59,8 @@ class Entry(NamedTuple):
 
 
 class Library:
+    """The models on this computer: downloaded, added by the user, or in other apps' folders."""
+
     def __init__(self, home: Home, database: Database) -> None:
         self._home = home
         self._database = database
@@ -62,7 +68,7 @@ class Library:
         self._hashing = asyncio.Lock()
 
     def entries(self) -> list[Entry]:
-        """Walks the folders, so call it off the event loop. Names are unique."""
+        """All the models, with unique names. It walks the folders, so call it off the event loop."""
         found: dict[Path, Entry] = {}
         taken: set[str] = set()
         added = read_settings(self._database).library_paths
@@ -93,7 +99,7 @@ class Library:
         raise PacktrainError(f"What arrived in {folder} is not a chat model", "choose another")
 
     def add(self, path: Path) -> None:
-        """A folder or a file. It stays where it is."""
+        """Lists a folder or a file. It stays where it is."""
         if not path.is_dir():
             check_is_gguf(path)
             if not summarise_file(parts_of(path)[0]).is_chat_model:
@@ -108,7 +114,7 @@ class Library:
             raise PacktrainError(f"{path} was not added to the library", remedy)
 
     def note_recent(self, path: Path) -> None:
-        """Unlike `add`, it puts nothing in `entries`, which paired computers and programs see."""
+        """Remembers a file that was loaded. Unlike `add`, it shows nothing to others or to programs."""
         self._remembered.update(
             "recent files",
             tuple[str, ...],
@@ -116,7 +122,7 @@ class Library:
         )
 
     def recent_files(self) -> dict[Path, int]:
-        """Those that are still there, the latest first, with their models' sizes."""
+        """The files that were loaded lately and are still there, the latest first, with sizes."""
         sizes = {}
         for path in map(Path, self._remembered.get("recent files", tuple[str, ...]) or ()):
             with contextlib.suppress(OSError, PacktrainError):
@@ -154,7 +160,7 @@ class Library:
             )
 
     async def open(self, path: Path, name: str | None = None) -> FoundModel:
-        """The header and dry runs are remembered for as long as the files are unchanged."""
+        """Reads a model's header and profile, which are remembered while the files are unchanged."""
         check_is_gguf(path)
         paths = tuple(map(str, parts_of(path)))
         key, stamp = f"header {__version__} {_key(paths)}", stamp_of(paths)
@@ -180,6 +186,7 @@ class Library:
         return known[1] if known and known[0] == stamp_of(paths) else None
 
     async def manifest(self, paths: tuple[str, ...], on_progress: Callable[[Progress], object]) -> Manifest:
+        """The hashes of a model's chunks, which are remembered while the files are unchanged."""
         if manifest := self.known_manifest(paths):
             return manifest
         async with self._hashing:
@@ -201,7 +208,7 @@ class Library:
             return manifest
 
     async def paths_with(self, manifest: Manifest) -> tuple[str, ...] | None:
-        """Hashes only models of exactly the same size."""
+        """The files of a model with that content. It hashes only models of exactly the same size."""
         for entry in await asyncio.to_thread(self.entries):
             with contextlib.suppress(PacktrainError):
                 paths = tuple(map(str, entry.paths))

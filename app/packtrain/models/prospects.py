@@ -40,7 +40,7 @@ class Prospect(Struct, frozen=True):
 
     @property
     def wait_s(self) -> float:
-        """For a long prompt and its reply."""
+        """The seconds for a long prompt and its reply."""
         return seconds_for(self.plan, WORKLOADS["prompt"]) if self.plan else float("inf")
 
     @property
@@ -53,7 +53,7 @@ class Prospect(Struct, frozen=True):
 
 
 def best_variant(variants: Sequence[Variant], sites: tuple[Site, ...]) -> Variant:
-    """Of one repository's. A model that is not in the catalogue is judged as a typical one of its size."""
+    """The quantisation to get. A model that is not in the catalogue is judged as typical of its size."""
     by_kind = {each.quantisation or each.name: each for each in reversed(variants)}
     sizes = {kind: each.size_bytes for kind, each in by_kind.items()}
     known = next((each for each in catalogue() if same_name(each.repository, variants[0].repository)), None)

@@ -25,6 +25,8 @@ _COMPANION = re.compile(
 
 
 class HubFile(Struct, frozen=True):
+    """A file in a repository."""
+
     name: str
     size: Size
     sha256: str
@@ -51,6 +53,8 @@ class Variant(Struct, frozen=True):
 
 
 class Reference(NamedTuple):
+    """A repository as the user named it, perhaps with a file or a quantisation."""
+
     repository: str
     # A file or a quantisation.
     wanted: str = ""
@@ -66,7 +70,7 @@ def is_repository(text: str) -> bool:
 
 
 def is_reference(text: str) -> bool:
-    """As opposed to words to search for."""
+    """Whether the text names a repository, as opposed to words to search for."""
     return "/" in text
 
 
@@ -90,7 +94,7 @@ def parse_reference(text: str) -> Reference:
 
 
 def variants_among(repository: str, revision: str, files: Iterable[HubFile]) -> tuple[Variant, ...]:
-    """Smallest first. A model that lacks a part is left out."""
+    """Groups files into models, the smallest first. One that lacks a part is left out."""
     usable = {
         each.name: each
         for each in files

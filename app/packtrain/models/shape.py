@@ -23,6 +23,8 @@ _CONVOLVED_TOKENS = 3
 
 
 class Attention(Struct, frozen=True, tag="attention", tag_field="kind"):
+    """The dimensions of a layer's attention."""
+
     heads: int
     kv_heads: int
     head_size: int
@@ -64,12 +66,16 @@ class Recurrence(Struct, frozen=True, tag="recurrence", tag_field="kind"):
 
 
 class Experts(Struct, frozen=True):
+    """A layer's experts: how many there are, how many a token uses, and the width of one."""
+
     count: int
     used: int
     feed_forward: int
 
 
 class ModelShape(Struct, frozen=True):
+    """The dimensions of a real model."""
+
     layers: int
     width: int
     # Beside experts, that of the part which every token uses.
@@ -86,7 +92,7 @@ class ModelShape(Struct, frozen=True):
 
     @classmethod
     def typical(cls, size_bytes: int) -> "ModelShape":
-        """For a model of which only the size at four bits is known. It is dense, so it errs towards slow."""
+        """A guess from the size at four bits alone. It is dense, so it errs towards slow."""
         # Llama 3.1 8B, made wider and deeper alike.
         scale = (size_bytes / 4.9e9) ** (1 / 3)
         heads = max(1, round(32 * scale))
@@ -94,7 +100,7 @@ class ModelShape(Struct, frozen=True):
         return cls(heads, 128 * heads, 448 * heads, 4000 * heads, 32768, attention)
 
     def parameters(self) -> dict[str, int]:
-        """By tensor name, without the norms and other small ones."""
+        """Parameter counts by tensor name, without the norms and other small ones."""
         tables = (INPUT_TENSOR,) if self.is_tied else (INPUT_TENSOR, OUTPUT_TENSOR)
         found = dict.fromkeys(tables, self.vocabulary * self.width)
         parts = ("ffn_gate", "ffn_up", "ffn_down")
@@ -110,7 +116,7 @@ class ModelShape(Struct, frozen=True):
         return found
 
     def profile(self, size_bytes: int) -> ModelProfile:
-        """Of the quantisation whose file has that size."""
+        """The planner's profile of the quantisation whose file has that size."""
         with_flash, without = self._work_buffers()
         return ModelProfile(
             self._tensors(size_bytes),

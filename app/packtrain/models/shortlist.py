@@ -15,6 +15,8 @@ WORTH_WAITING = 5
 
 
 class Candidate(Struct, frozen=True):
+    """A model of the catalogue, with how it would run."""
+
     model: Suggestion
     prospect: Prospect
 
@@ -36,6 +38,8 @@ class Candidate(Struct, frozen=True):
 
 
 class Shortlist(Struct, frozen=True):
+    """The catalogue's candidates, and the one to recommend."""
+
     candidates: tuple[Candidate, ...]
     # None if none fits.
     best: Candidate | None

@@ -26,6 +26,8 @@ _QUANTISATION = re.compile(
 
 
 class Summary(Struct, frozen=True):
+    """What kind of model a file holds."""
+
     architecture: str = ""
     quantisation: str = ""
     is_chat_model: bool = False

@@ -26,7 +26,7 @@ WAITING_FOR_HUB = "Waiting until the hub takes more requests"
 
 
 def check_disk(variant: Variant, folder: Path, spare: int) -> None:
-    """`spare` must be left over."""
+    """Raises unless the disk has room for the download, with `spare` left over."""
     needed = variant.size_bytes + spare - size_of(variant, folder)
     free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
     if needed > free:

@@ -41,7 +41,7 @@ def parse_announcement(info: ServiceInfo) -> Announcement | None:
 
 
 def parse_server_announcement(info: ServiceInfo, own_hosts: list[str]) -> ServerAnnouncement | None:
-    """None of its addresses may be tried, so the one most like our own stands for it."""
+    """Reads a stock server's announcement. As none may be tried, it takes the address most like ours."""
     hosts = info.parsed_addresses(IPVersion.V4Only)[:MAX_ADDRESSES]
     if not hosts or not info.port:
         return None
@@ -65,7 +65,7 @@ def announced(
 
 
 def announced_as_server(hosts: list[str], port: int, name: str) -> AbstractAsyncContextManager[None]:
-    """For a stock rpc-server."""
+    """Announces a stock rpc-server for as long as it is held."""
     return _published(STOCK_SERVICE, f"rpc-{secrets.token_hex(6)}", hosts, port, {"name": name})
 
 

@@ -139,7 +139,7 @@ async def ping(channel: Channel) -> float:
 
 
 async def keep_pinging(identity: Identity, contact: Contact) -> NoReturn:
-    """Raises once that node is gone, beside work that would not show it."""
+    """Pings a node beside work that would not show its loss, and raises once it is gone."""
     await asyncio.sleep(PING_EVERY_S)
     link = await connect(identity, contact)
     try:

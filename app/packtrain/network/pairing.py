@@ -61,7 +61,7 @@ class KeyExchange:
 
 
 async def ask_to_pair(link: Link, identity: Identity, name: str, code: str, mutual: bool) -> None:
-    """Returns once the other side has proved that it knows the code."""
+    """The borrower's side. Returns once the other has proved that it knows the code."""
     exchange = KeyExchange(_BORROWER, code, identity.certificate, link.certificate)
     link.channel.send(PairBegin(name, identity.certificate, exchange.message, mutual))
     exchange.finish((await link.channel.receive(PairAnswer)).exchange)

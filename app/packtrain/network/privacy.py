@@ -17,7 +17,7 @@ _QUERY_FOR_NOTHING = bytes(12)
 
 
 def is_denied(hosts: list[str]) -> bool:
-    """A denial reads "no route to host", as an absent computer may. A multicast group cannot be absent."""
+    """Whether macOS denies us. It then says "no route to host" even of a multicast group."""
     return ASKS_PERMISSION and bool(hosts) and all(map(_has_no_route, hosts))
 
 

@@ -29,6 +29,8 @@ _ALLOW = {
 
 
 class Finding(Struct, frozen=True):
+    """The doctor's verdict on one subject, such as the GPU or the network."""
+
     subject: str
     is_fine: bool
     text: str

@@ -46,6 +46,8 @@ class Computer(Struct, frozen=True):
 
 
 class Download(Struct, frozen=True):
+    """A model on its way from the hub to the `holder`'s library."""
+
     variant: Variant
     # The node that it goes to.
     holder: str
@@ -62,10 +64,14 @@ class Download(Struct, frozen=True):
 
 
 class DownloadsChanged(Struct, frozen=True):
+    """The downloads as they are now."""
+
     downloads: tuple[Download, ...]
 
 
 class ComputersChanged(Struct, frozen=True):
+    """The other computers as they are now."""
+
     computers: tuple[Computer, ...]
 
 
@@ -76,6 +82,8 @@ class Obstructed(Struct, frozen=True):
 
 
 class LocalDevicesChanged(Struct, frozen=True):
+    """This computer's devices as they are now."""
+
     devices: tuple[Device, ...]
     # Why a GPU is not among them, or what would make it faster.
     gpu_advice: str = ""
@@ -83,17 +91,21 @@ class LocalDevicesChanged(Struct, frozen=True):
 
 
 class SharingChanged(Struct, frozen=True):
-    """None means off. `problem` says why, unless the owner turned it off."""
+    """This computer's sharing now. None means off, and `problem` says why unless the owner stopped it."""
 
     sharing: Sharing | None
     problem: str = ""
 
 
 class LoadProgress(Struct, frozen=True):
+    """How far a load, or a step before it, has got."""
+
     progress: Progress
 
 
 class ModelChanged(Struct, frozen=True):
+    """The loaded model's new state."""
+
     state: ModelState
 
 
@@ -124,35 +136,40 @@ class SwitchBackFailed(Struct, frozen=True):
 
 
 class ConversationChanged(Struct, frozen=True):
-    """While `replying`, Text events extend the last reply."""
+    """The open chat as it is now. While `replying`, Text events extend the last reply."""
 
     conversation: Conversation
     replying: bool
 
 
 class ChatOpened(Struct, frozen=True):
-    """Follows the ConversationChanged that brought another chat."""
+    """Another chat is open. It follows the ConversationChanged that brought it."""
 
     draft: Draft
 
 
 class ChatsListed(Struct, frozen=True):
+    """The saved chats that the sidebar is to show."""
+
     entries: tuple[ChatEntry, ...]
     has_more: bool
 
 
 class StorageProblem(Struct, frozen=True):
+    """Chats cannot be read or saved, or with `is_over` can be again."""
+
     problem: str
-    # The same problem was reported before, and has now gone.
     is_over: bool = False
 
 
 class PromptProgress(Struct, frozen=True):
+    """How much of its prompt the model has read."""
+
     fraction: float
 
 
 class Text(Struct, frozen=True):
-    """One for each token."""
+    """The text of a reply's next token."""
 
     text: str
 

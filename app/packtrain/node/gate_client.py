@@ -1,4 +1,4 @@
-"""The owner's hand on this computer's gate, whichever process started it."""
+"""Starts, follows and gives orders to this computer's gate, whichever process started it."""
 
 import asyncio
 import contextlib
@@ -41,6 +41,8 @@ RETRY_S = 0.1
 
 
 class SilentGateError(PacktrainError):
+    """This computer's gate is running, but does not answer."""
+
     def __init__(self) -> None:
         super().__init__(
             "This computer is sharing, but does not respond",
@@ -49,6 +51,8 @@ class SilentGateError(PacktrainError):
 
 
 class GateClient:
+    """The owner's link to this computer's gate. `state` is what the gate last said."""
+
     def __init__(self, home: Home, identity: Identity, emit: Emit) -> None:
         self.state: Sharing | None = None
         self._home = home
@@ -68,7 +72,7 @@ class GateClient:
             return await self._attach_to_any()
 
     async def attach_if_answering(self) -> None:
-        """For work that can do without. It also brings `state` up to date, as free RAM moves unannounced."""
+        """As `attach`, for work that can do without. It updates `state`: free RAM moves unannounced."""
         async with self._turn:
             if not self._channel:
                 await self._attach(None)
@@ -79,7 +83,7 @@ class GateClient:
             await asyncio.wait_for(self._changed.wait(), STATE_DEADLINE_S)
 
     async def start(self, options: ShareOptions) -> bool:
-        """A gate started here ends with this process. False if it found one running, and follows that."""
+        """Starts a gate, which ends with this process. False if one was running: it follows that."""
         async with self._turn, contextlib.AsyncExitStack() as resources:
             if await self._attach_to_any():
                 return False
@@ -93,7 +97,7 @@ class GateClient:
             return True
 
     async def open_pairing(self) -> None:
-        """Returns once `state` has the new code."""
+        """Opens pairing, and returns once `state` has the new code."""
         before = self.state and self.state.pairing
         await self._order(SetPairing(open=True), lambda now: now.pairing.code and now.pairing != before)
 
@@ -102,7 +106,7 @@ class GateClient:
             self._channel.send(SetPairing(open=False, only_if_ours=only_if_ours))
 
     async def set_paused(self, paused: bool) -> None:
-        """Pausing returns once every borrower's memory is free."""
+        """Pauses or resumes sharing. Pausing returns once every borrower's memory is free."""
         await self._order(SetPaused(paused), lambda now: now.paused == paused and not (paused and now.loans))
 
     async def set_limits(self, memory: int | None, threads: int | None) -> None:
@@ -115,7 +119,7 @@ class GateClient:
 
     @contextlib.asynccontextmanager
     async def reserving(self) -> AsyncIterator[Callable[[Reserve], Awaitable[None]]]:
-        """For a load of our own: any gate here, now or later, keeps that memory from borrowers."""
+        """Reserves memory for our own load: any gate here, now or later, keeps it from borrowers."""
         try:
             with reservation(self._home) as write:
 

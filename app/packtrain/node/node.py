@@ -107,21 +107,21 @@ class Node:
         return await doctor.examine(self.local, self.pool, self.sharing)
 
     async def check_fully(self, on_news: Callable[[Progress | StepResult], object]) -> bool:
-        """Whether it got to its end. It uses nothing of this node's but room in its home folder."""
+        """Makes the full check, and says whether it got to its end. It needs only room on the disk."""
         names = [self.settings().name, *(each.name for each in self.pool.computers())]
         return await check_fully(self.home, names, on_news)
 
     def forget_speeds(self) -> None:
-        """Devices and links are then measured again when they are next needed."""
+        """Has devices and links measured again when they are next needed."""
         self._remembered.forget("speed ")
 
     def share_options(self) -> ShareOptions:
-        """As the settings have them."""
+        """How to share, as the settings have it."""
         now = self.settings()
         return ShareOptions(now.name, cpu=now.share_cpu, memory=now.share_memory, threads=now.share_threads)
 
     async def limit_sharing(self, memory: int | None, threads: int | None) -> Settings:
-        """Holds from now on, also for what is already lent."""
+        """Sets the owner's limits. They hold from now on, also for what is already lent."""
         settings = self.change_settings(share_memory=memory, share_threads=threads)
         if self.sharing.state:
             await self.sharing.set_limits(memory, threads)

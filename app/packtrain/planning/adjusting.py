@@ -1,6 +1,6 @@
 """Changing a split by hand, one device at a time.
 
-The weights add up to the model's layers. They keep their fractions, so a long drag does not skew the others.
+The ratios add up to the model's layers. They keep their fractions, so a long drag does not skew the others.
 """
 
 import math
@@ -18,7 +18,7 @@ def layer_counts(split: Split, layers: int) -> dict[str, int]:
 
 
 def with_layers(split: Split, device_id: str, count: int, devices: Sequence[Device]) -> Split:
-    """The other devices share the rest as they did before. If there are none, the roomiest is called in."""
+    """Gives a device so many layers. The others share the rest as before, or the roomiest is called in."""
     layers = _layers(split)
     others = {other: ratio for other, ratio in split if other != device_id}
     if not others:
@@ -50,7 +50,7 @@ def with_boundary(split: Split, left_id: str, right_id: str, left_count: int) ->
 
 
 def scaled_to(split: Split, layers: int) -> Split:
-    """For weights from elsewhere, or those left when a device is away. With none above zero, it is empty."""
+    """The split in layers, from ratios that add up to anything. With none above zero, it is empty."""
     if not any(ratio for _, ratio in split):
         return ()
     return (

@@ -20,7 +20,7 @@ NETWORK_BOUND = 0.5
 
 
 class Introduction(NamedTuple):
-    """The runner's node would have to be introduced to these."""
+    """Advice to introduce the runner's node to these lenders, for a better plan."""
 
     borrower: str
     lenders: tuple[str, ...]
@@ -162,7 +162,7 @@ def _introduced(sites: tuple[Site, ...]) -> tuple[Site, ...]:
 def better_with_introduction(
     model: ModelProfile, sites: tuple[Site, ...], placement: Placement, plan: Plan | None
 ) -> Introduction | None:
-    """`plan` is the one that can be had now, if any."""
+    """The introduction that would beat `plan`, which is the one that can be had now, if any."""
     if not any(site.could_meet for site in sites):
         return None
     try:

@@ -60,7 +60,7 @@ def satisfies(model: ModelProfile, plan: Plan, placement: Placement) -> bool:
 
 
 def spelled_out(placement: Placement, devices: Sequence[Device]) -> Placement:
-    """With whole device ids, where the user gave a node's name or another letter case."""
+    """The placement with whole device ids, where the user gave a node's name or another letter case."""
     return replace(
         placement,
         split=tuple((find_device(name, devices).id, ratio) for name, ratio in placement.split if ratio),
@@ -85,7 +85,7 @@ def with_nodes_renamed(placement: Placement, rename: Callable[[str], str]) -> Pl
 
 
 def within(placement: Placement, devices: Sequence[Device]) -> Placement:
-    """Drops what it says of devices that are away. The others in a split keep their proportions."""
+    """The placement less devices that are away. The others in a split keep their proportions."""
     here = {each.id for each in devices}
     split = tuple((name, ratio) for name, ratio in placement.split if name in here)
     return replace(
@@ -97,7 +97,7 @@ def within(placement: Placement, devices: Sequence[Device]) -> Placement:
 
 
 def fallback(placement: Placement, devices: Sequence[Device]) -> Placement:
-    """Automatic, but on no device that the user left out, as a split does with all that it gives nothing."""
+    """An automatic placement that keeps off every device which the user left out, also of a split."""
     allowed = {name for name, ratio in placement.split if ratio} | {
         each.device_id for each in placement.rules
     }

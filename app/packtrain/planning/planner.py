@@ -1,4 +1,4 @@
-"""Turns a model, the computers at hand and the user's wishes into a plan."""
+"""Turns a model, the computers at hand and the user's placement into a plan."""
 
 from msgspec.structs import replace
 
@@ -20,19 +20,19 @@ LONGEST_DEFAULT_CONTEXT = max(WORTH_SLOWING)
 
 
 def make_plan(model: ModelProfile, sites: tuple[Site, ...], placement: Placement) -> Plan:
-    """Raises for wishes that make no sense. One that merely does not fit gives a plan with a `refusal`."""
+    """The best plan, with a `refusal` if it does not fit. Raises for a placement that makes no sense."""
     picker = LayoutPicker(PlanRequest(model, sites, placement))
     plan = _best(picker)
     return replace(plan, refusal=explain_refusal(picker, plan)) if picker.shortfalls(plan) else plan
 
 
 def draft_plan(model: ModelProfile, sites: tuple[Site, ...], placement: Placement) -> Plan:
-    """For figures that follow a drag. It has no `refusal` even if it does not fit, as that takes longer."""
+    """As `make_plan`, quick enough to follow a drag. It has no `refusal` even if it does not fit."""
     return _best(LayoutPicker(PlanRequest(model, sites, placement)))
 
 
 def fits(plan: Plan) -> bool:
-    """In memory, with nothing left on the disk."""
+    """Whether the plan fits in memory, with nothing left on the disk."""
     return not shortfalls(plan.layout.devices, plan.memory)
 
 

@@ -14,7 +14,7 @@ from packtrain.system.forks import keep_from_forks
 
 
 class Readable(Protocol):
-    """Returns fewer bytes than asked for only at the end."""
+    """A stream that returns fewer bytes than asked for only at its end."""
 
     def read(self, size: int, /) -> bytes: ...
 
@@ -27,6 +27,8 @@ def read_exactly(source: Readable, size: int) -> bytes:
 
 
 class Channel:
+    """Messages over an asyncio stream."""
+
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, limit: int = MAX_FRAME
     ) -> None:
@@ -51,6 +53,8 @@ class Channel:
 
 
 class BlockingChannel:
+    """Messages over a blocking stream."""
+
     def __init__(self, reader: Readable, write: Callable[[bytes], object]) -> None:
         self.reader = reader
         self._write = write
@@ -66,7 +70,7 @@ class BlockingChannel:
 
 
 class SocketChannel(BlockingChannel):
-    """One thread at a time may use it, because a TLS socket cannot read and write at once."""
+    """Messages over a socket, for one thread at a time: a TLS socket cannot read and write at once."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._file = connection.makefile("rb")

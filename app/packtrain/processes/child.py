@@ -60,6 +60,8 @@ class Outcome(NamedTuple):
 
 
 class ChildDiedError(FaultError):
+    """A child ended without saying why."""
+
     def __init__(self, role: Role, outcome: Outcome) -> None:
         super().__init__(f"Packtrain's {role} process {outcome}", "try again")
         self.outcome = outcome
@@ -90,7 +92,7 @@ class Child:
             raise ChildDiedError(self._role, self.outcome) from None
 
     async def death(self) -> NoReturn:
-        """For a child that has nothing more to say. Raises when it fails or ends."""
+        """Waits for a child that has nothing more to say, and raises when it fails or ends."""
         while True:
             await self.receive(Failure)
 

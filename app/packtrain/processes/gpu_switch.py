@@ -22,7 +22,7 @@ GPU_BACKENDS = {
 
 
 def switch_off(*backends: str) -> None:
-    """It takes effect where the engine has not been loaded yet."""
+    """Turns GPU back ends off. It takes effect where the engine has not been loaded yet."""
     os.environ[_OFF] = ",".join({*os.environ.get(_OFF, "").split(","), *backends})
     for name in backends:
         os.environ.update(GPU_BACKENDS[name].switch)
@@ -35,7 +35,7 @@ def still_on(backends: Iterable[str] = GPU_BACKENDS) -> list[str]:
 
 
 def backend_of(device_name: str) -> str:
-    """Empty for a CPU."""
+    """The name of a device's back end. Empty for a CPU."""
     return next(
         (name for name, each in GPU_BACKENDS.items() if device_name.startswith(each.device_prefix)), ""
     )

@@ -27,7 +27,7 @@ _POWER_THROTTLING, _NEVER_THROTTLED = 4, (1, 1, 0)
 
 
 def exit_now(code: int = 0) -> NoReturn:
-    """A normal exit would run the engine's destructors, which hang once a worker is gone."""
+    """Ends this process without the engine's destructors, which hang once a worker is gone."""
     if sys.platform == "win32":
         # There, even _exit runs those of every DLL.
         _winapi.TerminateProcess(_winapi.GetCurrentProcess(), code)
@@ -35,6 +35,8 @@ def exit_now(code: int = 0) -> NoReturn:
 
 
 class Parent(BlockingChannel):
+    """A child's channel to its parent, over standard input and output."""
+
     def __init__(self) -> None:
         self._output = os.fdopen(os.dup(1), "wb")
         super().__init__(os.fdopen(os.dup(0), "rb"), self._write_or_exit)
@@ -79,7 +81,7 @@ class Parent(BlockingChannel):
 
 
 def keep_full_speed() -> None:
-    """Windows 11 would move a process that has no window in front to the efficiency cores."""
+    """Stops Windows 11 from moving a process with no window in front to the efficiency cores."""
     if sys.platform == "win32":
         process = ctypes.c_void_p(_winapi.GetCurrentProcess())
         state = (ctypes.c_uint32 * 3)(*_NEVER_THROTTLED)

@@ -40,11 +40,11 @@ KERNELS_DEADLINE_S = 600
 
 
 class SilentEngineError(PacktrainError):
-    pass
+    """A probe hung."""
 
 
 async def list_devices() -> Inventory:
-    """A back end whose driver takes the engine down is left out from now on, and the next is tried."""
+    """This computer's devices. A back end whose driver crashes is left out, and the next is tried."""
     try:
         inventory = await _ask(ListDevices(), Inventory, DRIVER_DEADLINE_S)
     except (ChildDiedError, SilentEngineError) as error:
@@ -77,7 +77,7 @@ async def check_device(name: str) -> None:
 async def measure_device(
     name: str, max_threads: int, on_progress: Callable[[float], object] = lambda fraction: None
 ) -> Measured:
-    """Checks it first."""
+    """Checks that a device computes correctly, and times it."""
     return await _ask(MeasureDevice(name, max_threads), Measured, KERNELS_DEADLINE_S, on_progress)
 
 

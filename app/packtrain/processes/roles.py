@@ -1,9 +1,13 @@
+"""The kinds of child process."""
+
 from enum import StrEnum
 
 CHILD_FLAG = "--child"
 
 
 class Role(StrEnum):
+    """What a child is started to do, with `--child`."""
+
     CHECKUP = "checkup"
     GATE = "gate"
     HUB = "hub"

@@ -192,6 +192,8 @@ def _check_room(plan: Plan, confirmed: dict[str, Memory]) -> None:
 
 
 class UnloadedError(PacktrainError):
+    """The model was unloaded before a request had ended."""
+
     def __init__(self) -> None:
         super().__init__("The model was unloaded", "load one to go on")
 
@@ -202,7 +204,7 @@ async def receive_after_progress(
     on_progress: Callable[[Progress], object],
     silence_s: float | None = None,
 ) -> M:
-    """Raises TimeoutError if nothing at all comes for `silence_s`."""
+    """Passes Progress on until the answer comes. Raises TimeoutError after `silence_s` of nothing."""
     while True:
         async with asyncio.timeout(silence_s):
             message = await stream.receive(cast(Any, answer) | Progress)

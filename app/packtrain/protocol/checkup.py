@@ -7,7 +7,7 @@ from packtrain.units import GB
 
 
 class Checkup(Message, frozen=True):
-    """Progress and Outcomes follow, and then Acknowledged."""
+    """Starts the full check. Progress and StepResults follow, and then Acknowledged."""
 
     # All that it writes goes there.
     folder: str

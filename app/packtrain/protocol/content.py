@@ -21,6 +21,8 @@ ContentId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 
 class Span(NamedTuple):
+    """A range of bytes in one file of a model."""
+
     part: int
     offset: int
     size: int
@@ -48,7 +50,7 @@ class Chunking:
         return range(first + offset // CHUNK, first + -(-(offset + size) // CHUNK))
 
     def of_tensors(self, tensors: Iterable[Tensor]) -> tuple[int, ...]:
-        """In the order of first use."""
+        """The chunks that hold these tensors, in the order of first use."""
         return tuple(
             {index: None for each in tensors for index in self.covering(each.part, each.offset, each.size)}
         )
@@ -105,7 +107,7 @@ class FetchModel(Message, frozen=True):
 
 
 class Want(Message, frozen=True):
-    """Answered with those chunks' bare bytes."""
+    """Asks for chunks. Answered with their bare bytes."""
 
     chunks: tuple[Size, ...]
 

@@ -10,10 +10,14 @@ from packtrain.protocol.framing import Message
 
 
 class ListDevices(Message, frozen=True):
+    """Asks a probe for an Inventory."""
+
     with_gpus: bool = True
 
 
 class Inventory(Message, frozen=True):
+    """One computer's devices, and the version of its engine."""
+
     engine_version: str
     devices: tuple[Device, ...]
     # It is among the devices too, unless a gate keeps it back.
@@ -32,6 +36,8 @@ class Inventory(Message, frozen=True):
 
 
 class MeasureDevice(Message, frozen=True):
+    """Asks a probe to time a device. Answered with Measured."""
+
     name: str
     max_threads: Count
 
@@ -43,30 +49,40 @@ class MeasureServer(Message, frozen=True):
 
 
 class CheckDevice(Message, frozen=True):
-    """Answered with Acknowledged if it computes a known answer."""
+    """Asks a probe to check a device. Answered with Acknowledged if it computes a known answer."""
 
     name: str
 
 
 class Measured(Message, frozen=True):
+    """A device's speeds, and whether other programs were in the way."""
+
     profile: DeviceProfile
     # Other programs kept the computer busy meanwhile.
     was_disturbed: bool
 
 
 class ReadModel(Message, frozen=True):
+    """Asks a probe for a file's ModelHeader."""
+
     path: str
 
 
 class AskArchitecture(Message, frozen=True):
+    """Asks a probe whether the engine can run such models. Answered with Architecture."""
+
     name: str
 
 
 class Architecture(Message, frozen=True):
+    """Whether the engine knows an architecture."""
+
     is_known: bool
 
 
 class ModelHeader(Message, frozen=True):
+    """All that is known of a model without its weights: its name, identity, sizes and profile."""
+
     name: str
     architecture: str
     # Of each file.
@@ -96,12 +112,16 @@ class ModelHeader(Message, frozen=True):
 
 
 class StartWorker(Message, frozen=True):
+    """Tells a worker which devices to serve. Answered with WorkerReady."""
+
     devices: tuple[str, ...]
     threads: int
     secret: bytes
 
 
 class WorkerReady(Message, frozen=True):
+    """A worker is listening."""
+
     port: int
 
 

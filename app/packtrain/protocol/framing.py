@@ -19,11 +19,11 @@ MAX_LOST = 16
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):
-    pass
+    """The base of all that processes and computers send each other."""
 
 
 class Failure(Message, frozen=True):
-    """May come in place of any message. Decoding raises it as a PacktrainError."""
+    """An error, which may come in place of any message. Decoding raises it as a PacktrainError."""
 
     problem: Problem
     lost: tuple[str, ...] = ()
@@ -44,6 +44,8 @@ class Failure(Message, frozen=True):
 
 
 class Progress(Message, frozen=True):
+    """How far a step of some work has got."""
+
     step: str
     fraction: Annotated[float, msgspec.Meta(ge=0, le=1)]
 

@@ -21,6 +21,8 @@ BORROWER_SILENCE_LIMIT_S = 12.0
 
 
 class Service(bytes, Enum):
+    """The byte with which a caller says what its connection is for."""
+
     PAIRING = b"P"
     CONTROL = b"C"
     BULK = b"B"
@@ -30,6 +32,8 @@ class Service(bytes, Enum):
 
 
 class Address(NamedTuple):
+    """Where a computer listens."""
+
     host: str
     port: Annotated[int, Meta(ge=1, le=65535)]
 
@@ -46,13 +50,15 @@ class Contact(Struct, frozen=True):
 
 
 class Announcement(Struct, frozen=True):
+    """What a sharing computer says of itself on the network. Anyone can forge it."""
+
     fingerprint: str
     name: str
     addresses: tuple[Address, ...]
 
 
 class Welcome(Message, frozen=True):
-    """The first message inside TLS."""
+    """A gate's first message inside TLS."""
 
     name: str
     # Tells apart two computers that have one identity, because a home folder was copied.
@@ -65,6 +71,8 @@ class Welcome(Message, frozen=True):
 
 
 class PairBegin(Message, frozen=True):
+    """A borrower's half of the key exchange, and who it is."""
+
     name: str
     certificate: bytes
     exchange: bytes
@@ -72,10 +80,14 @@ class PairBegin(Message, frozen=True):
 
 
 class PairAnswer(Message, frozen=True):
+    """The gate's half of the key exchange."""
+
     exchange: bytes
 
 
 class PairProof(Message, frozen=True):
+    """Shows that the sender has the same key, and so knew the code."""
+
     proof: bytes
 
 
@@ -83,7 +95,7 @@ class PairProof(Message, frozen=True):
 
 
 class AskStatus(Message, frozen=True):
-    """Answered with an Inventory. `fresh` has the GPUs' free memory measured again."""
+    """Asks for an Inventory. `fresh` has the GPUs' free memory measured again."""
 
     fresh: bool
     # What the borrower calls itself now, if it says.
@@ -91,26 +103,30 @@ class AskStatus(Message, frozen=True):
 
 
 class Unpair(Message, frozen=True):
-    pass
+    """Ends the sender's pairing."""
 
 
 class Acknowledged(Message, frozen=True):
-    pass
+    """The answer that says only that something is done."""
 
 
 class OpenLease(Message, frozen=True):
+    """Asks for memory and a worker. Answered with LeaseGranted."""
+
     engine_version: str
     # By device name, in the order that the worker is to number them.
     bytes_by_device: Annotated[dict[str, Size], Meta(min_length=1)]
 
 
 class LeaseGranted(Message, frozen=True):
+    """A lease has begun. Its other two connections show the token."""
+
     token: bytes
     worker_hello: bytes
 
 
 class Heartbeat(Message, frozen=True):
-    """The gate sends it, and the borrower answers."""
+    """Keeps a lease or a hosted model's link alive. The gate sends it, and the borrower answers."""
 
     # From the gate: the weights that have reached the worker.
     weights_bytes: Size = 0
@@ -123,7 +139,7 @@ class Heartbeat(Message, frozen=True):
 
 
 class Ping(Message, frozen=True):
-    """Answered with Acknowledged."""
+    """Asks whether the gate is there. Answered with Acknowledged."""
 
 
 class Introduce(Message, frozen=True):
@@ -135,6 +151,8 @@ class Introduce(Message, frozen=True):
 
 
 class OpenTunnel(Message, frozen=True):
+    """Makes a bulk connection that lease's tunnel."""
+
     token: bytes
 
 
@@ -142,6 +160,8 @@ class OpenTunnel(Message, frozen=True):
 
 
 class ShareOptions(Message, frozen=True):
+    """What a gate is to share, and how. It is the first message to its process."""
+
     name: str
     # Exactly these. With none: the GPUs, and the CPU if `cpu` is set or there is no GPU.
     devices: tuple[str, ...] = ()
@@ -154,11 +174,11 @@ class ShareOptions(Message, frozen=True):
 
 
 class WatchSharing(Message, frozen=True):
-    """Makes a connection the owner's. The gate sends Sharing on every change, and for each WatchSharing."""
+    """Makes a connection the owner's. The gate sends Sharing now, and on every change."""
 
 
 class SetPairing(Message, frozen=True):
-    """Pairing also closes when the connection that opened it does."""
+    """Opens or closes pairing. It also closes when the connection that opened it does."""
 
     open: bool
     # Closing then leaves alone a code that another of the owner's programs has asked for.
@@ -166,15 +186,21 @@ class SetPairing(Message, frozen=True):
 
 
 class SetPaused(Message, frozen=True):
+    """Pauses or resumes sharing."""
+
     paused: bool
 
 
 class SetLimits(Message, frozen=True):
+    """Sets the most that borrowers may have. None is no limit."""
+
     memory: Size | None
     threads: Count | None
 
 
 class SetName(Message, frozen=True):
+    """Renames the sharing computer."""
+
     name: str
 
 
@@ -189,14 +215,16 @@ class Reserve(Message, frozen=True):
 
 
 class ReservationsChanged(Message, frozen=True):
-    """Answered with Acknowledged once borrowers have made way."""
+    """The owner's loads need other memory. Answered with Acknowledged once borrowers have made way."""
 
 
 class StopSharing(Message, frozen=True):
-    """An owner's order, and the gate's last word to its owners."""
+    """Ends the gate. It is also the gate's last word to its owner's programs."""
 
 
 class Pairing(Struct, frozen=True):
+    """Whether a gate takes new pairings: the code while it does, and afterwards how that ended."""
+
     code: str | None = None
     # Seconds since the epoch.
     closes_at: float = 0.0
@@ -206,6 +234,8 @@ class Pairing(Struct, frozen=True):
 
 
 class Loan(Struct, frozen=True):
+    """What one borrower's model holds here, by a lease or as a hosted model."""
+
     borrower: str
     bytes_by_device: dict[str, Size]
     # The model's name, once it is known.
@@ -218,6 +248,8 @@ class Loan(Struct, frozen=True):
 
 
 class Sharing(Message, frozen=True):
+    """A gate's whole state, as its owner sees it."""
+
     name: str
     port: int
     hosts: tuple[str, ...]

@@ -11,27 +11,31 @@ from packtrain.protocol.gate import Contact
 
 
 class ListModels(Message, frozen=True):
-    pass
+    """Asks for the gate's library. Answered with Models."""
 
 
 class LibraryEntry(Struct, frozen=True):
+    """A model in another computer's library."""
+
     name: str
     size_bytes: Size
     quantisation: str = ""
 
 
 class Models(Message, frozen=True):
+    """What a gate shows of its library."""
+
     entries: tuple[LibraryEntry, ...]
 
 
 class DescribeModel(Message, frozen=True):
-    """Answered with a ModelHeader. The name is one from Models, never a path."""
+    """Asks for a model's ModelHeader. The name is one from Models, never a path."""
 
     name: str
 
 
 class DownloadModel(Message, frozen=True):
-    """From the gate's own hub, for as long as the link lasts. Progress comes before the answer."""
+    """Has the gate get a model from its hub, while the link lasts. Progress comes before Downloaded."""
 
     repository: str
     # One of those that the hub lists for it.
@@ -39,10 +43,14 @@ class DownloadModel(Message, frozen=True):
 
 
 class Downloaded(Message, frozen=True):
+    """A model has arrived in the gate's library under this name."""
+
     name: str
 
 
 class Survey(Message, frozen=True):
+    """Asks a gate what it has of a model, and how fast its links are. Answered with SurveyReport."""
+
     sizes: tuple[Size, ...]
     content_id: ContentId | None
     # Other nodes that the runner might use.
@@ -58,6 +66,8 @@ class Running(Struct, frozen=True):
 
 
 class SurveyReport(Message, frozen=True):
+    """What the planner needs to know of one node for one model."""
+
     # A byte for each chunk, 1 where this node has it. Empty means none.
     held: bytes
     in_library: bool
@@ -83,17 +93,19 @@ class HostModel(Message, frozen=True):
 
 
 class SupplyNeeded(Message, frozen=True):
-    """Answered with OfferModel, on a bulk connection."""
+    """The gate lacks weights of the model to host. Answered with OfferModel, on a bulk connection."""
 
     token: bytes
 
 
 class Eject(Message, frozen=True):
-    """On a link to a hosted model, unloads that one. On any other, all of the borrower's."""
+    """Unloads hosted models: on a link to one, that one; on any other, all of the borrower's."""
 
     # Leave it to the borrower's other programs, if any are attached.
     only_if_alone: bool = False
 
 
 class Ejected(Message, frozen=True):
+    """The models that an Eject unloaded."""
+
     names: tuple[str, ...]

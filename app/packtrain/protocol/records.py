@@ -16,6 +16,8 @@ MAX_RECORD = 2 * MB
 
 
 class RecordKind(IntEnum):
+    """What a record holds."""
+
     UNCOMPRESSED = 0
     COMPRESSED = 1
     # Stands for bytes of the model, which the far end has or can fetch.
@@ -23,7 +25,7 @@ class RecordKind(IntEnum):
 
 
 class RecordWriter:
-    """Takes at most a megabyte in one write."""
+    """Joins requests into records. It takes at most a megabyte in one write."""
 
     def __init__(self, send: Callable[[bytes], object]) -> None:
         self._send = send

@@ -43,6 +43,8 @@ class Confirmed(Message, frozen=True):
 
 
 class Proceed(Message, frozen=True):
+    """Lets a load go on after its dry run."""
+
     # Needed if there are lenders.
     manifest: Manifest | None = None
 
@@ -64,6 +66,8 @@ class Placed(Struct, frozen=True):
 
 
 class Loaded(Message, frozen=True):
+    """A load is complete: where everything went, and what crossed the network for it."""
+
     devices: tuple[Placed, ...]
     transfers: tuple[Transfer, ...] = ()
     was_running: bool = False
@@ -72,6 +76,8 @@ class Loaded(Message, frozen=True):
 
 
 class Tool(Struct, frozen=True):
+    """A function that the model may call."""
+
     name: str
     description: str
     # A JSON schema, as text.
@@ -81,6 +87,8 @@ class Tool(Struct, frozen=True):
 
 
 class Tools(Struct, frozen=True):
+    """The tools of one request, and how the model must use them."""
+
     offered: tuple[Tool, ...]
     # The reply must be a call: of any tool, or of the one named.
     required: bool = False
@@ -89,6 +97,8 @@ class Tools(Struct, frozen=True):
 
 
 class ToolCall(Struct, frozen=True):
+    """A call that a model has made."""
+
     id: str
     name: str
     # A JSON object, as text.
@@ -96,6 +106,8 @@ class ToolCall(Struct, frozen=True):
 
 
 class ChatMessage(Struct, frozen=True):
+    """One message of a conversation, as a template takes it."""
+
     role: MessageRole
     content: str
     # An assistant's.
@@ -106,6 +118,8 @@ class ChatMessage(Struct, frozen=True):
 
 
 class Sampling(Struct, frozen=True):
+    """How a reply's tokens are chosen, and how many there may be."""
+
     temperature: float = 0.7
     seed: int | None = None
     max_tokens: int | None = None
@@ -239,7 +253,7 @@ class ReplyPart(Message, frozen=True):
 
 
 class RejectedError(PacktrainError):
-    """The same, raised."""
+    """A Rejected, raised. `bad_part` is the part of the request that is to blame."""
 
     def __init__(self, cause: str | Problem, remedy: str = "", bad_part: RequestPart = "") -> None:
         super().__init__(cause, remedy)

@@ -1,10 +1,10 @@
-"""Messages to a worker that serves the plain protocol, for `start_rpc_server`."""
+"""Messages to a worker that is a stock rpc-server, for `start_rpc_server`."""
 
 from packtrain.protocol.framing import Message
 
 
 class StartServer(Message, frozen=True):
-    """Answered with WorkerReady."""
+    """Tells a worker where to serve, and with which devices. Answered with WorkerReady."""
 
     # An IPv4 address.
     host: str

@@ -31,6 +31,8 @@ FRESH_S = 3.0
 
 
 class GateContext:
+    """One gate's identity, pairings, library, store and ledger."""
+
     def __init__(self, home: Home, inventory: Inventory, options: ShareOptions) -> None:
         self.home = home
         self._database = Database(home.database)
@@ -62,7 +64,7 @@ class GateContext:
 
     @classmethod
     async def open(cls, home: Home, options: ShareOptions) -> "GateContext":
-        """With this computer's devices, and the models that its owner has loaded already."""
+        """Makes one with this computer's devices, and the models that its owner has loaded already."""
         allocated, inventory = allocated_by_owner(home), await list_devices()
         gate = cls(home, inventory, options)
         await gate.owner_loads.look()
@@ -80,7 +82,7 @@ class GateContext:
         return read_settings(self._database)
 
     def pause(self, paused: bool) -> None:
-        """It holds at once, also if it then cannot be stored for the next start."""
+        """Pauses or resumes. It holds at once, also if it then cannot be stored for the next start."""
         self.ledger.pause(paused)
         self._database.reserve.spend_on(lambda: change_settings(self._database, share_paused=paused))
 
@@ -108,7 +110,7 @@ class GateContext:
         self.ledger.note_memory(self._inventory, allocated)
 
     def borrower(self, certificate: bytes) -> Peer:
-        """Looked up every time, so that unpairing from any process takes effect at once."""
+        """The paired borrower. It is looked up every time, so that unpairing takes effect at once."""
         peer = self.peers.find(certificate)
         if not peer or not peer.borrows:
             raise PacktrainError(f"{self.name} has ended the pairing", "ask for a code there and pair again")

@@ -50,7 +50,7 @@ class DeviceSpeeds:
         self._suspects: set[str] = set()
 
     def known(self, inventory: Inventory, threads: int | None) -> Inventory:
-        """Leaves out a device that has failed. One that has not been measured gets an assumed profile."""
+        """The inventory less devices that failed. One that was not measured gets assumed speeds."""
 
         def profiled(device: Device) -> Device:
             profile = self._remembered.get(speed_key(inventory, device, threads), DeviceProfile)

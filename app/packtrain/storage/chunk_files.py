@@ -18,7 +18,7 @@ _MAX_THREADS = 8
 
 
 class ChunkFiles:
-    """Safe to use from any thread."""
+    """A model's open files. Any thread may use them."""
 
     def __init__(self, paths: Sequence[str | Path], chunks: Chunking, *, writable: bool = False) -> None:
         self.paths = tuple(map(str, paths))
@@ -60,7 +60,7 @@ class ChunkFiles:
 
 
 def map_chunks(work: Callable[[int], T], indices: Iterable[int]) -> Iterator[T]:
-    """In order, on several cores. Closing the iterator stops the work."""
+    """Does the work for each chunk, on several cores, and yields in order. Closing the iterator stops it."""
     indices = list(indices)
     batches = [indices[start : start + _CHUNKS_A_TASK] for start in range(0, len(indices), _CHUNKS_A_TASK)]
     with ThreadPoolExecutor(min(psutil.cpu_count(logical=False) or 1, _MAX_THREADS)) as pool:

@@ -57,7 +57,7 @@ MIGRATIONS: Sequence[Sequence[str]] = (
 
 
 class Database:
-    """Safe to use from any thread."""
+    """A connection to the home folder's database. Any thread may use it."""
 
     def __init__(self, path: Path, migrations: Sequence[Sequence[str]] = MIGRATIONS) -> None:
         self._path = path
@@ -75,7 +75,7 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """One inside another is part of that one."""
+        """All or nothing. One inside another is part of that one."""
         with self._lock, self._explained():
             if self._connection.in_transaction:
                 yield
@@ -136,5 +136,5 @@ class Database:
 
 
 def primary_code(error: sqlite3.DatabaseError) -> int:
-    """Zero for an error of Python's own, such as using a closed connection."""
+    """SQLite's code for an error. Zero for one of Python's own, such as using a closed connection."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF

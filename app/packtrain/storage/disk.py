@@ -22,6 +22,8 @@ _RESERVE_STEP = MB // 16
 
 
 class DiskFullError(PacktrainError):
+    """A write failed for want of room."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(f"The disk that holds {path} is full", "free some space on it, then try again")
 
@@ -35,7 +37,7 @@ def is_full(folder: Path) -> bool:
 
 @contextlib.contextmanager
 def full_disk_explained(folder: Path) -> Iterator[None]:
-    """For writes in that folder."""
+    """Raises DiskFullError where a write in that folder fails for want of room."""
     try:
         yield
     except OSError as error:

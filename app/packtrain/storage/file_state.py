@@ -12,12 +12,14 @@ Stamp = tuple[tuple[int, ...], ...]
 
 
 class FileChangedError(FaultError):
+    """A model's file was changed while it was in use."""
+
     def __init__(self) -> None:
         super().__init__("The model's file has changed", "load it again")
 
 
 def stamp_of(paths: Sequence[str]) -> Stamp:
-    """The change time and inode catch a file that was replaced with its size and date kept."""
+    """The files' state. The change time and inode catch one replaced with its size and date kept."""
     try:
         stats = [Path(each).stat() for each in paths]
     except OSError as error:
@@ -48,7 +50,7 @@ class FileWatch:
         self._seen = [os.fstat(each.fileno()) for each in self._files]
 
     def check(self) -> None:
-        """Takes a microsecond. A write is dated before it is made, so all computed until now is sound."""
+        """Raises if a file has changed. A write is dated before it is made, so all until now is sound."""
         for index, file in enumerate(self._files):
             seen, now = self._seen[index], os.fstat(file.fileno())
             if (now.st_size, now.st_mtime_ns) != (seen.st_size, seen.st_mtime_ns):

@@ -21,6 +21,8 @@ DISK_RESERVE = 2 * GB
 
 @dataclass(frozen=True)
 class Home:
+    """The home folder, and the path of each thing in it."""
+
     root: Path
 
     @classmethod
@@ -72,13 +74,13 @@ class Home:
         return self.root / "packtrain.log"
 
     def full_disk_warning(self) -> str:
-        """Empty while there is room."""
+        """A sentence for the user if its disk is full, or else nothing."""
         if not is_full(self.root):
             return ""
         return f"The disk that holds {self.root} is full, so changes may not be saved; free some space on it."
 
     def start_logging(self) -> None:
-        """For the window and commands. Children's output reaches the log through them."""
+        """Opens the log, for the window and commands. Children's output reaches it through them."""
         file = _LogFile(self.log, maxBytes=2 * MB, backupCount=1, encoding="utf-8")
         file.rotator = _move_contents
         logging.basicConfig(handlers=[file], format="%(asctime)s %(process)d %(levelname)s %(message)s")

@@ -7,7 +7,7 @@ from packtrain.storage.resources import RESOURCES
 
 
 def licence_files() -> dict[str, Path]:
-    """By component. The installers add one for each library that they carry."""
+    """The licences by component. The installers add one for each library that they carry."""
     files = {
         "Packtrain": RESOURCES.parent / "LICENSE",
         "llama.cpp": Path(ENGINE_FOLDER, "LICENSE.llama.cpp"),

@@ -16,6 +16,8 @@ _COLUMNS = "certificate, introducer, name, addresses, lends, borrows"
 
 
 class Peer(Contact, frozen=True):
+    """A stored pairing: the other node, and who may use whom."""
+
     # The owner has chosen to use its devices.
     lends: bool
     # It may use ours.
@@ -36,6 +38,8 @@ class Peer(Contact, frozen=True):
 
 
 class Peers:
+    """The pairings in the database."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -46,7 +50,7 @@ class Peers:
         return next(iter(self._select("certificate = ?", certificate)), None)
 
     def add(self, contact: Contact, *, lends: bool, borrows: bool, introducer: bytes = _DIRECT) -> Peer:
-        """Adds to what is already allowed. The name is made unique, because device ids are built from it."""
+        """Stores a pairing, or adds to what it allows. The name is made unique, as device ids hold it."""
         with self._database.transaction():
             # Another process may have unpaired it since it asked, and its introductions end with it.
             if introducer and not self.find(introducer):
@@ -68,19 +72,19 @@ class Peers:
         return peer
 
     def rename(self, certificate: bytes, name: str) -> str:
-        """Returns the name that it got. On a full disk, that is the one that it had."""
+        """Renames it, and returns the name that it got. On a full disk, that is the one that it had."""
         try:
             return self._set_name(certificate, name)
         except DiskFullError:
             return known.name if (known := self.find(certificate)) else clean_name(name)
 
     def remember_addresses(self, certificate: bytes, addresses: tuple[Address, ...]) -> None:
-        """They are only hints, so a full disk is no failure."""
+        """Stores where it was found. Those are only hints, so a full disk is no failure."""
         with contextlib.suppress(DiskFullError):
             self._set_addresses(certificate, addresses)
 
     def remove(self, certificate: bytes) -> None:
-        """Its introductions end with it. On a full disk, it takes room from the reserve."""
+        """Ends a pairing, and its introductions. On a full disk, it takes room from the reserve."""
         statement = "DELETE FROM peers WHERE certificate = ? OR introducer = ?"
         self._database.reserve.spend_on(lambda: self._database.query(statement, certificate, certificate))
 

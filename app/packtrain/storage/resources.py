@@ -1,3 +1,5 @@
+"""The files that come with Packtrain: icons, the style sheet and the catalogue."""
+
 import functools
 from pathlib import Path
 

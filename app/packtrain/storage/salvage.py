@@ -19,7 +19,7 @@ _KEPT_TABLES = ("peers", "settings", "chats", "exchanges")
 
 
 def set_aside_if_damaged(home: Home) -> str:
-    """Returns a sentence for the user, if it was."""
+    """Replaces a damaged database, and then returns a sentence for the user."""
     if not home.database.exists() or not _is_damaged(home.database):
         return ""
     # A running gate would keep the old file open, and go on trusting computers that are unpaired later.

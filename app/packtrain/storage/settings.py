@@ -1,3 +1,5 @@
+"""The user's settings, a row for each in the database."""
+
 import socket
 from typing import Literal
 
@@ -17,6 +19,8 @@ def default_name() -> str:
 
 
 class Settings(msgspec.Struct, frozen=True):
+    """All that the user can set, with the defaults."""
+
     name: str = msgspec.field(default_factory=default_name)
     share_cpu: bool = False
     # The owner's limits for borrowers.
@@ -54,14 +58,14 @@ def read_settings(database: Database) -> Settings:
 
 
 def add_to_setting(database: Database, name: ListSetting, item: str) -> None:
-    """No other process comes between the read and the write."""
+    """Adds an item to a list. No other process comes between the read and the write."""
     with database.transaction():
         items = getattr(read_settings(database), name)
         change_settings(database, **{name: tuple(dict.fromkeys((*items, item)))})
 
 
 def remove_from_setting(database: Database, name: ListSetting, item: str) -> tuple[str, ...]:
-    """Returns what the list held before. No other process comes between the read and the write."""
+    """Takes an item off a list, with no other process in between. Returns what the list held."""
     with database.transaction():
         items: tuple[str, ...] = getattr(read_settings(database), name)
         if item in items:

@@ -7,7 +7,7 @@ from typing import IO
 
 
 def make_sparse_file(path: Path, size: int) -> None:
-    """Keeps what the file already has."""
+    """Gives a file that size without taking room. It keeps what the file already has."""
     with path.open("ab") as file:
         if file.tell() != size:
             resize(file, size)

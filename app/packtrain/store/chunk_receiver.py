@@ -23,7 +23,7 @@ RECENT_CHUNKS = 4
 
 
 class ChunkReceiver:
-    """Every chunk that it gives out has just been verified. Safe to use from any thread."""
+    """Gives one load a model's chunks, each just verified, fetching what is not here. For any thread."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class ChunkReceiver:
         self._link: SocketChannel | None = None
 
     def read(self, index: int) -> bytes:
-        """For one thread at a time. Waits for the network if it must."""
+        """One chunk, for one thread at a time. Waits for the network if it must."""
         self._check_indices([index])
         data = (
             self._recent.pop(index, None)
@@ -73,7 +73,7 @@ class ChunkReceiver:
                 self._changed.notify_all()
 
     def check_whole(self) -> Generator[float, None, tuple[str, ...] | None]:
-        """For running the model here. Gives the paths that will have all of it, if there is room."""
+        """Verifies what is here, to run the model. Gives the paths that will have all, if it fits."""
         every = range(self.manifest.chunks.count)
         if self._own:
             for done, is_good in enumerate(map_chunks(lambda n: bool(self._read_own(n)), every)):
@@ -105,7 +105,7 @@ class ChunkReceiver:
         return True
 
     def pull(self, link: SocketChannel) -> None:
-        """Runs on the supply's own thread, until `close`. Whoever waits for a chunk hears of a failure."""
+        """Fetches chunks on the supply's own thread, until `close`. Readers hear of a failure."""
         self._link = link
         link.socket.settimeout(None)
         in_flight: deque[int] = deque()

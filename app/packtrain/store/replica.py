@@ -17,7 +17,7 @@ _TRIAL_BYTES = 4 * CHUNK
 
 
 class Replica:
-    """Safe to use from any thread. Opening it raises OSError if the disk will not have it."""
+    """The chunks of one model that the store holds, for any thread. Opening it may raise OSError."""
 
     def __init__(self, folder: Path, manifest: Manifest, name: str) -> None:
         self.manifest = manifest
@@ -49,7 +49,7 @@ class Replica:
         return self._held[index] == 1
 
     def read(self, index: int) -> bytes | None:
-        """None if it is absent or damaged."""
+        """A chunk, or None if it is absent or damaged."""
         if not self.holds(index):
             return None
         with contextlib.suppress(OSError):
@@ -61,7 +61,7 @@ class Replica:
         return None
 
     def write(self, index: int, data: bytes) -> bool:
-        """False if there is no room for it."""
+        """Keeps a chunk. False if there is no room for it."""
         if index in self.promised:
             with contextlib.suppress(OSError):
                 self._files.write(index, data)
@@ -77,7 +77,7 @@ class Replica:
 
 
 def check_keeps_holes(folder: Path) -> None:
-    """On FAT and exFAT a replica would take its model's full size at once, whatever the store's limit."""
+    """Raises on FAT and exFAT, where a replica would take its model's full size at once."""
     with tempfile.TemporaryFile(dir=folder) as file:
         if not resize(file, _TRIAL_BYTES):
             raise OSError("its drive cannot hold sparse files, as NTFS, APFS and ext4 can")

@@ -31,6 +31,8 @@ _CONTENT_ID = re.compile(r"[0-9a-f]{64}")
 
 
 class StoredModel(Struct, frozen=True):
+    """A replica as the owner sees it."""
+
     content_id: str
     name: str
     bytes: int
@@ -40,6 +42,8 @@ class StoredModel(Struct, frozen=True):
 
 
 class StoreContents(Struct, frozen=True):
+    """Where the store is, its limit, and what it holds."""
+
     folder: str
     limit_bytes: int
     # The most recently used first.
@@ -51,7 +55,7 @@ class StoreContents(Struct, frozen=True):
 
 
 class Store:
-    """Its methods touch the disk, so call them off the event loop."""
+    """The folder of replicas. Its methods touch the disk, so call them off the event loop."""
 
     def __init__(self, home: Home, database: Database) -> None:
         self._home = home
@@ -88,7 +92,7 @@ class Store:
 
     @contextlib.contextmanager
     def replica(self, manifest: Manifest, name: str) -> Iterator[Replica | None]:
-        """Keeps it from being evicted meanwhile. None if the disk will not have it, or during a move."""
+        """Opens a replica, and keeps it from eviction. None if the disk refuses, or during a move."""
         if self._is_moving():
             yield None
             return
@@ -120,14 +124,14 @@ class Store:
             self._evict_until(0)
 
     def empty(self) -> None:
-        """Leaves what is in use."""
+        """Deletes every replica that is not in use."""
         with self._alone():
             for model in self.contents().models:
                 if not model.in_use:
                     self._delete(self._folder() / model.content_id)
 
     def move(self, parent: Path) -> None:
-        """The old copy goes only once the new one is whole."""
+        """Moves the store to another folder. The old copy goes only once the new one is whole."""
         with self._alone(), FileLock(self._moving):
             contents, source, target = self.contents(), self._folder(), parent / FOLDER_NAME
             if target.resolve() == source.resolve():

@@ -20,7 +20,7 @@ _job_began = threading.Event()
 
 @contextlib.contextmanager
 def staying_awake() -> Iterator[None]:
-    """It never blocks, and may overlap with others. The system drops the request when this process ends."""
+    """Keeps the computer awake while it is held. It never blocks, and may overlap with others."""
     _jobs.add(job := object())
     _job_began.set()
     _start_keeper()

@@ -14,6 +14,8 @@ from packtrain.errors import Problem
 
 
 class HasDescriptor(Protocol):
+    """A pipe or a socket."""
+
     def fileno(self) -> int: ...
 
 
@@ -27,7 +29,7 @@ _ends: "weakref.WeakKeyDictionary[object, HasDescriptor]" = weakref.WeakKeyDicti
 
 
 def keep_from_forks(owner: object, end: HasDescriptor) -> None:
-    """For as long as `owner` exists."""
+    """Takes that pipe or socket out of forked children, for as long as `owner` exists."""
     _ends[owner] = end
 
 

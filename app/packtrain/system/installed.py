@@ -1,4 +1,4 @@
-"""Where an installed Packtrain is, when that differs from where this process runs."""
+"""The commands that start this Packtrain: now, and after a restart or an upgrade."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ WINDOWS_COMMAND, WINDOWS_WINDOW = "packtrain.exe", "packtrain-window.exe"
 
 
 def own_program() -> list[str]:
-    """A PyInstaller build is its own interpreter. -P keeps the current folder off the import path."""
+    """The command that starts this program. -P keeps the current folder off the import path."""
     return [sys.executable] if getattr(sys, "frozen", False) else [sys.executable, "-P", "-m", "packtrain"]
 
 

@@ -32,7 +32,7 @@ class LoopThread:
         return os.getpid() != self._pid
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
-        """Ctrl-C cancels the work."""
+        """Runs the work on the loop, and waits for its result. Ctrl-C cancels it."""
         if self.is_inherited:
             work.close()
             raise PacktrainError(FORKED)

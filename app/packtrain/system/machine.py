@@ -63,7 +63,7 @@ else:
 
 
 def cpu_seconds_of_others() -> float:
-    """Only a difference between two readings means anything."""
+    """The processor time of other programs. Only a difference between two readings has meaning."""
     everyone, own = psutil.cpu_times(), psutil.Process().cpu_times()
     seconds: float = everyone.user + everyone.system - own.user - own.system
     return seconds

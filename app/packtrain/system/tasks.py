@@ -1,3 +1,5 @@
+"""Starting, racing and ending tasks and threads."""
+
 import asyncio
 import contextlib
 import logging

@@ -16,6 +16,8 @@ TEXT_HEIGHT = 300
 
 
 class AboutDialog(Dialog):
+    """The version and the licences."""
+
     def __init__(self, parent: QWidget, close: Callable[[], object]) -> None:
         super().__init__(parent, "About Packtrain", 700, close)
         self.component = Choice[str]("Licence of", self._show_licence)

@@ -1,4 +1,4 @@
-"""Starts the window's process, and ends it."""
+"""Starts Qt and the window."""
 
 import contextlib
 import gc
@@ -30,7 +30,7 @@ NO_DISPLAY = "There is no display to open the window on; start from a desktop, o
 
 
 def run_window(*, at_login: bool = False) -> None:
-    """At login it shares with pairing closed, and stays in the tray if there is one."""
+    """Shows the window until it is quit. At login it shares with pairing closed, in the tray if any."""
     # Qt itself would abort, with a page about plugins.
     if sys.platform == "linux" and not any(map(os.getenv, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
         sys.exit(NO_DISPLAY)

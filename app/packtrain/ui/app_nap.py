@@ -19,7 +19,7 @@ def is_working(state: State) -> bool:
 
 
 class AppNap:
-    """Off while `is_working` holds."""
+    """Turns macOS's App Nap off while `is_working` holds."""
 
     def __init__(self) -> None:
         # Foundation brings the Objective-C runtime's functions with it.

@@ -40,7 +40,7 @@ class Job:
 
 
 class Bridge(QObject):
-    """Events and callbacks share one signal, so they reach Qt in the order that they happened."""
+    """Runs the node on its own thread. Events and callbacks reach Qt in the order that they happened."""
 
     _posted = Signal(object)
 

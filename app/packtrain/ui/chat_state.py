@@ -6,6 +6,8 @@ from packtrain.chat.archive import ChatEntry
 
 
 class ChatList(Struct, frozen=True):
+    """The chats that the sidebar lists, and those whose deletion can be undone."""
+
     entries: tuple[ChatEntry, ...] = ()
     has_more: bool = False
     search: str = ""

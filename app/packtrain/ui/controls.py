@@ -21,6 +21,8 @@ from packtrain.ui.state_keeper import StateKeeper
 
 
 class Controls:
+    """The state's keeper, the bridge to the node, and every group of actions."""
+
     def __init__(self) -> None:
         self.keeper = StateKeeper()
         self.bridge = Bridge(self.keeper.take)

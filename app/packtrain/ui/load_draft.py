@@ -17,6 +17,8 @@ from packtrain.protocol.framing import Progress
 
 
 class LoadDraft(Struct, frozen=True):
+    """What the open loader shows: the model, the placement and the forecast for them."""
+
     # None until the libraries have answered.
     listing: tuple[ListedModel, ...] | None = None
     is_browsing: bool = True
@@ -69,7 +71,7 @@ class LoadDraft(Struct, frozen=True):
 
 
 def without_ui_placeholders(placement: Placement) -> Placement:
-    """Without what only the controls need: sliders at zero, blank rules, and Automatic's ticks in Manual."""
+    """The placement less sliders at zero, blank rules, and Automatic's ticks in Manual."""
     return replace(
         placement,
         split=tuple(each for each in placement.split if each[1]),

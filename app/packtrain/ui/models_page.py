@@ -9,6 +9,8 @@ from packtrain.planning.values.names import LOCAL
 
 
 class ModelsPage(Struct, frozen=True):
+    """The state of the Models dialog."""
+
     is_getting: bool = False
     # None until this computer's library has answered.
     listing: tuple[ListedModel, ...] | None = None

@@ -12,6 +12,8 @@ KNOCK_TIMEOUT_MS = 2000
 
 
 class OnlyWindow:
+    """The claim to be a home folder's window, through which a second start brings the first forward."""
+
     def __init__(self, home: Home) -> None:
         self._name = f"packtrain-{hashlib.sha256(bytes(home.root.resolve())).hexdigest()[:16]}"
         self._lock = QLockFile(str(home.root / "window.lock"))
@@ -19,7 +21,7 @@ class OnlyWindow:
         self._server = QLocalServer()
 
     def claim(self) -> bool:
-        """If another process has the window, this asks it to come forward."""
+        """True if the window is ours. If another process has it, this asks it to come forward."""
         if not self._lock.tryLock(0) and self._lock.error() == QLockFile.LockError.LockFailedError:
             knock = QLocalSocket()
             knock.connectToServer(self._name)

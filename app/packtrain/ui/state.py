@@ -64,6 +64,8 @@ class FullCheck(Struct, frozen=True):
 
 
 class State(Struct, frozen=True):
+    """All that the window shows at one moment."""
+
     # None until the node has opened.
     settings: Settings | None = None
     log: Path | None = None

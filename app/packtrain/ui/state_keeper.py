@@ -14,6 +14,8 @@ REST_FACTOR = 5
 
 
 class StateKeeper(QObject):
+    """Holds the current State, and signals `changed` when it is to be shown."""
+
     changed = Signal(object)
 
     def __init__(self) -> None:
@@ -35,7 +37,7 @@ class StateKeeper(QObject):
         self.update(problem=problem)
 
     def take(self, event: Event) -> None:
-        """Events that come hundreds to the second are shown together, a frame at a time."""
+        """Applies a node's event. Those that come hundreds to the second are shown a frame at a time."""
         if not isinstance(event, Text | PromptProgress | LoadProgress):
             self.set_state(after(self.state, event))
             return

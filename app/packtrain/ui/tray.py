@@ -11,7 +11,7 @@ from packtrain.ui.wording import counted
 
 
 class Tray(QSystemTrayIcon):
-    """Takes over what closing the window means."""
+    """The icon in the system tray. It takes over what closing the window means."""
 
     def __init__(self, window: Window, on_quit: Callable[[], object]) -> None:
         super().__init__(app_icon(), window)

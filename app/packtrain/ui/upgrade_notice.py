@@ -10,7 +10,7 @@ LOOK_EVERY_MS = 2000
 
 
 class UpgradeNotice(Frame):
-    """Opening the new version only brings this window forward, so it has to say that it is the old one."""
+    """Says that this window is the old version, since opening the new one only brings it forward."""
 
     def __init__(self) -> None:
         super().__init__("header")

@@ -33,6 +33,8 @@ from packtrain.ui.upgrade_notice import UpgradeNotice
 
 
 class Window(QWidget):
+    """The main window: the sidebar, the chat and the computers, and every dialog."""
+
     was_hidden = Signal()
 
     def __init__(self, controls: Controls) -> None:

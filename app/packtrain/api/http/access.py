@@ -31,6 +31,7 @@ def is_loopback(host: str) -> bool:
 
 
 def check_caller(headers: Mapping[str, str], key: str) -> None:
+    """Raises unless the caller is a program, not a web page, and has the key if there is one."""
     # A page cannot remove these. "none" is an address that the user typed.
     if "Origin" in headers or headers.get("Sec-Fetch-Site", "none") != "none":
         raise ApiError(

@@ -12,6 +12,8 @@ from packtrain.network.ports import open_port
 
 
 class Listening(NamedTuple):
+    """The server's open sockets, with its address and its key."""
+
     sockets: list[socket.socket]
     key: str
     port: int

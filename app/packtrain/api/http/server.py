@@ -1,3 +1,5 @@
+"""The HTTP API's routes, and replies as JSON or as a stream of events."""
+
 import asyncio
 import contextlib
 import json
@@ -31,6 +33,7 @@ _TOO_LARGE = f"The request is over {format_size(MOST_BODY_BYTES)}; send less."
 
 @contextlib.asynccontextmanager
 async def api_server(serving: Serving, listening: Listening) -> AsyncIterator[None]:
+    """Answers requests on those sockets for as long as it is held."""
     api = _Api(serving, listening.key)
     application = web.Application(middlewares=[api.guard], client_max_size=MOST_BODY_BYTES)
     application.router.add_get("/v1/models", api.models)

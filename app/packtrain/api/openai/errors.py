@@ -17,6 +17,8 @@ _HEADERS = {
 
 
 class ApiError(PacktrainError):
+    """A failed request, with its HTTP status and the field to blame."""
+
     def __init__(
         self, status: int, message: str, *, param: str | None = None, code: str | None = None
     ) -> None:

@@ -19,23 +19,31 @@ ToolName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.:/-]{1,128}\Z")]
 
 
 class Part(Struct):
+    """One part of a message's content."""
+
     type: str
     text: str | None = None
     refusal: str | None = None
 
 
 class CalledFunction(Struct):
+    """The name and arguments in a tool call."""
+
     name: ToolName
     arguments: str | dict[str, Any] = ""
 
 
 class Call(Struct):
+    """A tool call in an earlier reply."""
+
     id: str
     function: CalledFunction
     type: Literal["function"] = "function"
 
 
 class MessageFields(Struct):
+    """One of a chat request's `messages`."""
+
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[Part] | None = None
     reasoning_content: str | None = None
@@ -48,6 +56,8 @@ class MessageFields(Struct):
 
 
 class Function(Struct):
+    """A tool's name, and the schema of its arguments."""
+
     name: ToolName
     description: str | None = None
     parameters: dict[str, Any] | None = None
@@ -55,15 +65,21 @@ class Function(Struct):
 
 
 class FunctionTool(Struct):
+    """One of a chat request's `tools`."""
+
     type: Literal["function"]
     function: Function
 
 
 class JsonSchema(Struct):
+    """The `json_schema` of a response format."""
+
     schema: dict[str, Any] = {}
 
 
 class ResponseFormat(Struct, forbid_unknown_fields=True):
+    """Whether the answer is text or JSON."""
+
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: JsonSchema | None = None
     # Where llama-cpp-python takes it, with json_object.
@@ -71,15 +87,21 @@ class ResponseFormat(Struct, forbid_unknown_fields=True):
 
 
 class StreamOptions(Struct, forbid_unknown_fields=True):
+    """A request's `stream_options`."""
+
     include_usage: bool | None = None
     include_obfuscation: bool | None = None
 
 
 class TemplateOptions(Struct, forbid_unknown_fields=True):
+    """A chat request's `chat_template_kwargs`."""
+
     enable_thinking: bool = True
 
 
 class Fields(Struct, kw_only=True):
+    """What chat and completion requests have in common."""
+
     model: Annotated[str, Meta(max_length=4096)] = ""
     stream: bool = False
     stream_options: StreamOptions | None = None
@@ -98,6 +120,8 @@ class Fields(Struct, kw_only=True):
 
 
 class ChatFields(Fields, kw_only=True):
+    """The body of a request to /v1/chat/completions."""
+
     messages: Annotated[list[MessageFields], Meta(min_length=1, max_length=10_000)]
     max_completion_tokens: PositiveCount | None = None
     response_format: ResponseFormat | None = None
@@ -110,6 +134,8 @@ class ChatFields(Fields, kw_only=True):
 
 
 class CompletionFields(Fields, kw_only=True):
+    """The body of a request to /v1/completions."""
+
     prompt: str | list[str | TokenId | list[TokenId]]
     max_tokens: PositiveCount | None = 16
     echo: bool = False

@@ -32,6 +32,7 @@ class ApiReply:
     async def write(
         self, serving: Serving, model: str, caller: str, on_model: Callable[[str], object] = lambda name: None
     ) -> None:
+        """Has the model write the reply, and collects it for `batches`."""
         try:
             events = serving.generate(model, self._request, caller, self.stop, on_model)
             async with contextlib.aclosing(events):
@@ -49,7 +50,7 @@ class ApiReply:
             self._has_news.set()
 
     async def batches(self) -> AsyncIterator[list[Piece]]:
-        """The first, which may be empty, comes once the runner has accepted the request."""
+        """Yields the new pieces. The first batch, maybe empty, comes once the request is accepted."""
         while True:
             await self._has_news.wait()
             self._has_news.clear()

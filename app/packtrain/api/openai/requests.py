@@ -35,6 +35,8 @@ MOST_BRACKETS = 500_000
 
 
 class ApiRequest(NamedTuple):
+    """A caller's request, checked: what the runner is asked, and how the reply is to be given."""
+
     model: str
     generate: Generate
     stops: list[str]

@@ -15,6 +15,8 @@ _TEXT_FIELDS = {"reasoning": "reasoning_content", "answer": "content"}
 
 
 class ResponseBuilder(ABC):
+    """Turns one reply's pieces into JSON, whole or as the chunks of a stream."""
+
     ID_PREFIX: str
     WHOLE: str
     CHUNK: str
@@ -51,6 +53,8 @@ class ResponseBuilder(ABC):
 
 
 class CompletionBuilder(ResponseBuilder):
+    """The response to /v1/completions."""
+
     ID_PREFIX, WHOLE, CHUNK, PROMPT_FIELD = "cmpl-", "text_completion", "text_completion", "prompt"
 
     def _whole_choice(self, pieces: list[Piece]) -> Json:
@@ -64,6 +68,8 @@ class CompletionBuilder(ResponseBuilder):
 
 
 class ChatBuilder(ResponseBuilder):
+    """The response to /v1/chat/completions."""
+
     ID_PREFIX, WHOLE, CHUNK, PROMPT_FIELD = (
         "chatcmpl-",
         "chat.completion",

@@ -59,7 +59,7 @@ class _Closed:
 class Llama(PlacedLlama):
     """llama-cpp-python's Llama, with all its options, which can also use other computers.
 
-    `rpc_servers` are HOST:PORT of plain rpc-servers, or names of paired computers. `tensor_split` and
+    `rpc_servers` are HOST:PORT of stock rpc-servers, or names of paired computers. `tensor_split` and
     `main_gpu` count this computer first (its GPUs, or its CPU if it has none), then each server's devices.
     `tensor_overrides` maps patterns to devices: a number in that order, or an id like `desk/CUDA0`.
     Losing a server in the middle of a call ends this process, as in llama.cpp.

@@ -1,4 +1,4 @@
-"""The engine explains a failure only in its log."""
+"""Collects the engine's log, which is the only place where it explains a failure."""
 
 import contextlib
 import io
@@ -32,6 +32,7 @@ _callback = llama_cpp.llama_log_callback(_on_log)
 
 @contextlib.contextmanager
 def engine_errors_explained(what: str) -> Iterator[None]:
+    """Turns the engine's failure into an error that says `what`, with the reason from its log."""
     llama_cpp.llama_log_set(_callback, None)
     _errors.clear()
     try:

@@ -79,7 +79,7 @@ class StockNode(NearEnd):
             return super().read(size)
 
     def look_for_loss(self) -> PacktrainError | None:
-        """While no reply is due, nobody reads from the link. Nothing is sent for this."""
+        """Why the server has gone, if it has. While no reply is due, nobody else reads the link."""
         if self.loss or not self._reading.acquire(blocking=False):
             return self.loss
         try:

@@ -94,8 +94,11 @@ def generate(
 
 
 def prompt_batches(start: int, end: int, most: int) -> Iterator[tuple[int, int]]:
-    """Whole or half batches fill the kernels' tiles. The last is never short, which would take the kernels
-    for single tokens just where the context is longest."""
+    """Cuts a prompt into batches.
+
+    Whole or half batches fill the kernels' tiles. The last is never short, which would take the kernels for
+    single tokens just where the context is longest.
+    """
     half = most // 2
     while end - start > most:
         size = most if end - start - most >= half else half

@@ -8,9 +8,10 @@ from packtrain.protocol.runner import STOPPED, Queued, ReplyPart, Request
 
 
 class RequestQueue:
-    """Scopes take turns, so that one's backlog holds up nobody else. Each one's requests keep their order.
+    """The requests that wait for the model.
 
-    One thread adds and stops requests, and another serves them.
+    Scopes take turns, so that one's backlog holds up nobody else. Each one's requests keep their order. One
+    thread adds and stops requests, and another serves them.
     """
 
     def __init__(self, send: Callable[[ReplyPart], object]) -> None:
@@ -30,7 +31,7 @@ class RequestQueue:
             self._changed.notify()
 
     def stop(self, request_id: str) -> None:
-        """One that has ended already is passed over."""
+        """Stops a request, or gives up its place. One that has ended already is passed over."""
         with self._changed:
             if self._served and self._served.id == request_id:
                 self._stop.set()

@@ -94,7 +94,7 @@ def with_servers_named(placement: Placement) -> Placement:
 
 
 class StockLink:
-    """A greeted server. It serves nobody else until this is closed."""
+    """A connection to a stock server, after its handshake. It serves nobody else until this is closed."""
 
     def __init__(self, address: Address, deadline_s: float = ANSWER_DEADLINE_S) -> None:
         """Raises if the server is out of reach, busy or of another version."""

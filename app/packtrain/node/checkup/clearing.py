@@ -14,7 +14,7 @@ LOOK_EVERY_S = 0.02
 
 
 def clear_away(processes: Sequence[psutil.Process], folder: Path) -> None:
-    """The processes end first, or they could write again, and Windows would keep their open files."""
+    """Ends the processes, then deletes the folder. Else they could write again, or hold files on Windows."""
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.kill()

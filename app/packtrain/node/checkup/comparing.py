@@ -23,13 +23,18 @@ NOTABLE_FACTOR = 1.5
 
 
 class Comparison(NamedTuple):
+    """One verdict of the full check, in words and in figures."""
+
     is_fine: bool
     line: str
     figures: dict[str, float]
 
 
 def compare_logits(found: Sequence[bytes], expected: Sequence[bytes]) -> Comparison:
-    """The first of each are from a prompt, and the others from single tokens, which take other kernels."""
+    """Judges a device's scores by the CPU's.
+
+    The first of each are from a prompt, and the others from single tokens, which take other kernels.
+    """
     prompt, *singles = map(_difference, found, expected)
     token = max(singles)
     is_fine = max(prompt, token) < TOLERANCE
@@ -52,7 +57,7 @@ def _difference(found: bytes, expected: bytes) -> float:
 
 
 def compare_gpu_memory(confirmed: int, taken: int, allowed: int, whose: str = "") -> Comparison:
-    """`allowed` is what may be taken beyond the confirmed memory."""
+    """Judges the GPU memory that a load took. `allowed` is the margin over the confirmed memory."""
     figures = {"confirmed_bytes": float(confirmed), "taken_bytes": taken}
     start = f"Memory{whose}: {format_size(confirmed)} confirmed"
     if taken <= 0:
@@ -68,7 +73,7 @@ def compare_gpu_memory(confirmed: int, taken: int, allowed: int, whose: str = ""
 
 
 def compare_ram(confirmed: int, resident: Sequence[int], file_bytes: int) -> Comparison:
-    """`resident` is by process. It counts the pages of the model's file, which the system can take back."""
+    """Judges the RAM in use. `resident` is by process, and counts the model file's pages too."""
     is_fine = sum(resident) <= confirmed + file_bytes + PROGRAM_BYTES * len(resident)
     line = (
         f"RAM: {format_size(confirmed)} confirmed, and {format_size(sum(resident))} resident "

@@ -23,7 +23,7 @@ LENDER = "lender"
 
 @contextlib.contextmanager
 def at_home(folder: Path) -> Iterator[Home]:
-    """Children that start meanwhile have that home folder too. They find their identity there."""
+    """Makes that the home folder meanwhile, also for children, which find their identity there."""
     before = os.environ.get("PACKTRAIN_HOME", "")
     os.environ["PACKTRAIN_HOME"] = str(folder)
     try:
@@ -33,7 +33,7 @@ def at_home(folder: Path) -> Iterator[Home]:
 
 
 def remember_speeds(home: Home, inventory: Inventory, devices: Iterable[Device]) -> None:
-    """A node with that home folder then takes them as measured."""
+    """Stores these speeds in a home folder, so that its node takes the devices as measured."""
     with contextlib.closing(Database(home.database)) as database:
         for each in devices:
             Remembered(database).put(speed_key(inventory, each, None), each.profile)
@@ -41,7 +41,7 @@ def remember_speeds(home: Home, inventory: Inventory, devices: Iterable[Device])
 
 @contextlib.asynccontextmanager
 async def lender_of(device: Device, borrower: Node, measured: Inventory, folder: Path) -> AsyncIterator[None]:
-    """Pairs the borrower with it. Its store is empty, so that every weight is really sent."""
+    """A gate that lends the device, paired with the borrower. Its store is empty, so every weight is sent."""
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(asyncio.to_thread, shutil.rmtree, folder, ignore_errors=True)
         with at_home(folder) as home:

@@ -26,7 +26,7 @@ _OTHERS = {
 
 
 class Censor:
-    """`names` and `folders` are private besides the user's and the computer's own."""
+    """Replaces the user's and the computer's names and folders in a text, and also those that it is given."""
 
     def __init__(self, names: Iterable[str] = (), folders: Iterable[Path] = ()) -> None:
         host = socket.gethostname()

@@ -41,7 +41,7 @@ def report_text(outcomes: Sequence[StepResult], is_finished: bool) -> str:
 
 
 def save_report(path: Path, text: str) -> None:
-    """It is cut to length after the write, not before, so that a kill in between cannot leave it empty."""
+    """Writes the file, and only then cuts it to length, so that a kill cannot leave it empty."""
     try:
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
             file.write(text.encode())

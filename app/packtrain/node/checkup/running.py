@@ -31,7 +31,7 @@ async def check_fully(
     on_news: Callable[[Progress | StepResult], object],
     make_request: Callable[[str], Checkup] = Checkup,
 ) -> bool:
-    """Whether it got to its end. The outcomes hold nothing private. Raises only if it cannot begin."""
+    """Makes the full check, and says whether it got to its end. Raises only if it cannot begin."""
     # Not the system's temporary folder, which is often in RAM.
     folder = home.root / "checkup"
     censor = Censor(private_names, [home.root])

@@ -33,7 +33,7 @@ MOST_TOKEN_S, MOST_PROMPT_TOKEN_S, MOST_REFERENCE_TOKEN_S = 0.08, 0.01, 0.25
 def choose_shape(
     shapes: tuple[GeneratedShape, ...], device: Device, cpu: Device, free_disk_bytes: int, most_bytes: int
 ) -> GeneratedShape:
-    """However slow the device, it gets the smallest. Raises if there is no room even for that."""
+    """The model to try a device with: at least the smallest. Raises if there is no room even for that."""
     limits = {
         f"memory on {device.name}": device.free_bytes * SHARE_OF_DEVICE,
         "RAM": cpu.free_bytes * SHARE_OF_RAM,

@@ -93,7 +93,7 @@ def _keep_apart(folder: Path) -> None:
 
 @dataclass
 class Notes:
-    """An StepResult while it is being made. One with nothing to say is not sent."""
+    """A StepResult while it is being made. One with nothing to say is not sent."""
 
     is_fine: bool = True
     lines: list[str] = field(default_factory=list)
@@ -108,6 +108,8 @@ class Notes:
 
 
 class Steps:
+    """The steps of one full check. Each sends its result as it ends."""
+
     def __init__(self, node: Node, request: Checkup, send: Callable[[Message], None]) -> None:
         self._node = node
         self._request = request

@@ -44,7 +44,7 @@ async def loaded(node: Node, path: Path, placement: Placement) -> AsyncIterator[
 
 
 async def inspect(model: LoadedModel) -> list[Inspection]:
-    """After a prompt, and after each of the single tokens that follow it."""
+    """What the runner sees after a prompt, and after each of the single tokens that follow it."""
     messages: list[object] = []
     for length in range(len(PROMPT) - SINGLE_TOKENS, len(PROMPT) + 1):
         sampling = Sampling(0, max_tokens=1, endless=True)
@@ -61,7 +61,7 @@ async def try_model(
     reference: Sequence[bytes],
     note: Callable[[Comparison], object],
 ) -> ActiveModel:
-    """`reference` has the CPU's logits. Each comparison is noted at once, as a later one may fail."""
+    """Loads and judges a model. `reference` has the CPU's logits. Each comparison is noted at once."""
     before = await _as_it_is_now(device)
     async with loaded(node, path, placement) as tried:
         model = tried.require_runner().model

@@ -16,7 +16,7 @@ def gpu_advice(inventory: Inventory) -> str:
 
 
 def cuda_advice(inventory: Inventory) -> str:
-    """Empty unless an NVIDIA card is used through Vulkan."""
+    """Advice to use CUDA. Empty unless an NVIDIA card is used through Vulkan."""
     if not any(
         each.name.startswith("Vulkan") and each.description.startswith(("NVIDIA", "Quadro", "Tesla"))
         for each in inventory.devices
@@ -30,7 +30,7 @@ def cuda_advice(inventory: Inventory) -> str:
 
 
 def why_no_gpu(inventory: Inventory, pci_devices: Path = PCI_DEVICES) -> str:
-    """Empty if a GPU is listed, or if there is no sign of one."""
+    """Why a GPU is missing from the list. Empty if one is listed, or if there is no sign of one."""
     if inventory.problems or any(each.is_gpu for each in inventory.devices):
         return " ".join(inventory.problems)
     vendors = _card_vendors(pci_devices)

@@ -18,7 +18,7 @@ class LocalDevices:
         self._emit = emit
 
     async def refresh(self) -> Inventory:
-        """With their free memory as it is now."""
+        """Lists the devices, with their free memory as it is now."""
         self.inventory = await list_devices()
         self._publish(self.speeds.known(self.inventory, None))
         return self.inventory

@@ -24,6 +24,8 @@ _SURELY_AN_ADDRESS = re.compile(r".*:.*|[\d.\s]+\.[\d\s]+")
 
 
 class Pairings:
+    """Pairs, introduces and unpairs computers for the user."""
+
     def __init__(self, identity: Identity, database: Database, pool: Pool) -> None:
         self._identity = identity
         self._database = database
@@ -59,7 +61,7 @@ class Pairings:
             ) from error
 
     async def add_address(self, text: str) -> Computer:
-        """For networks that block mDNS."""
+        """Looks for a sharing computer at an address, for networks that block mDNS."""
         address = parse_address(text)
         link = await connect_as_stranger(self._identity, str(address), [address])
         link.channel.close()
@@ -71,7 +73,7 @@ class Pairings:
         return Computer(heard.fingerprint, heard.name, heard.addresses, can_pair=True)
 
     async def pair(self, computer: Computer, code: str, *, mutual: bool = False) -> str:
-        """Returns the name that it goes by here. With `mutual`, this computer offers itself in return."""
+        """Pairs, and returns the computer's name here. With `mutual`, this one offers itself in return."""
         code = parse_code(code)
         link = await connect_as_stranger(self._identity, computer.name, computer.addresses)
         try:

@@ -31,11 +31,15 @@ _UNDER_WAY = "downloads under way"
 
 
 class Offer(Struct, frozen=True):
+    """A repository's quantisations, and the one that suits the computers at hand."""
+
     variants: tuple[Variant, ...]
     chosen: Variant
 
 
 class Downloads:
+    """The downloads that are under way or paused, and advice on what to get."""
+
     def __init__(
         self,
         home: Home,
@@ -59,7 +63,7 @@ class Downloads:
         self._background = Background()
 
     async def shortlist(self) -> Shortlist:
-        """The first time, it waits for the devices to be measured."""
+        """The catalogue as it would run here. The first time, it waits for devices to be measured."""
         return await asyncio.to_thread(shortlist, await self._sites())
 
     async def offer(self, text: str) -> Offer:
@@ -76,7 +80,7 @@ class Downloads:
         return Offer(variants, chosen)
 
     async def get(self, variant: Variant, holder: str, on_progress: OnProgress) -> str:
-        """Returns what to load."""
+        """Downloads a model, and returns the name to load it by."""
         with staying_awake():
             if holder == LOCAL:
                 return await download(self._home, self._library, variant, on_progress)
@@ -119,7 +123,7 @@ class Downloads:
             await self.start(each.variant, each.holder)
 
     async def start(self, variant: Variant, holder: str) -> None:
-        """Also resumes. DownloadsChanged tells how it goes."""
+        """Starts or resumes a download in the background. DownloadsChanged tells how it goes."""
         wanted = Download(variant, holder)
         earlier = self._listed.get(wanted.key, wanted)
         if not earlier.step:

@@ -25,6 +25,8 @@ LIBRARY_DEADLINE_S = 60.0
 
 
 class ListedModel(Struct, frozen=True):
+    """A model in this computer's library or another's, as a front end lists it."""
+
     name: str
     holder: str
     size_bytes: int
@@ -44,13 +46,15 @@ class ListedModel(Struct, frozen=True):
 
     @property
     def reference(self) -> str:
-        """What `Models.open` takes."""
+        """The name that `ModelFinder.open` takes."""
         if self.is_recent_file:
             return self.path
         return self.name if self.holder == LOCAL else f"{self.holder}/{self.name}"
 
 
 class ModelFinder:
+    """Lists and opens the models of this computer and of its lenders."""
+
     def __init__(
         self, home: Home, library: Library, pool: Pool, on_progress: Callable[[Progress], None]
     ) -> None:
@@ -60,7 +64,7 @@ class ModelFinder:
         self._on_progress = on_progress
 
     async def listing(self) -> tuple[ListedModel, ...]:
-        """This computer's first, then those of each computer that can be reached."""
+        """All models: this computer's first, then those of each computer that can be reached."""
         here, *elsewhere = await asyncio.gather(
             self.listing_here(), *map(self._listing_on, self._pool.lenders_worth_asking())
         )
@@ -91,7 +95,7 @@ class ModelFinder:
         ]
 
     async def open(self, name: str, preferred_holder: str | None = None) -> FoundModel:
-        """`starter` is downloaded if need be."""
+        """Finds a model by its name, and reads its header. `starter` is downloaded if need be."""
         if same_name(name, STARTER):
             with staying_awake():
                 return await self.library.open(await get_starter(self._home, self._on_progress))

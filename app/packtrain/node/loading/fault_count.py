@@ -37,15 +37,15 @@ class FaultCount:
         self._furthest_in_prompt = self._further(fraction, self._furthest_in_prompt)
 
     def note_step(self, progress: Progress) -> None:
-        """Of a load."""
+        """Notes how far a load has got."""
         self._furthest[progress.step] = self._further(progress.fraction, self._furthest.get(progress.step, 0))
 
     def note_loaded(self) -> None:
-        """Going through the same steps again gets no further."""
+        """Notes that a load is complete, so going through its steps again gets no further."""
         self._furthest = dict.fromkeys(self._furthest, 1.0)
 
     def add(self, fault: PacktrainError) -> int:
-        """Returns how many there have now been in a row."""
+        """Counts a fault, and returns how many there have now been in a row."""
         earlier = 0 if fault.kind == "stall" and self._has_worked else self._faults
         self._faults, self._tokens, self._has_worked = earlier + 1, 0, False
         return self._faults

@@ -52,7 +52,7 @@ def foresee(snapshot: PoolSnapshot, placement: Placement) -> Forecast:
 
 
 def with_quick_figures(earlier: Forecast, snapshot: PoolSnapshot, placement: Placement) -> Forecast:
-    """Pricing a split takes a millisecond, so figures follow a drag. The sentences wait for `foresee`."""
+    """The forecast with new figures, fast enough to follow a drag. Its sentences wait for `foresee`."""
     if placement.split:
         with contextlib.suppress(PacktrainError):
             plan = draft_plan(snapshot.model.header.profile, snapshot.sites, placement)

@@ -40,11 +40,15 @@ MOST_WAITING = 128
 
 
 class QueueFullError(PacktrainError):
+    """Too many requests are waiting already."""
+
     def __init__(self) -> None:
         super().__init__("Too many requests are waiting for the model", "try again shortly")
 
 
 class NoModelError(PacktrainError):
+    """A reply was asked for, and no model is loaded."""
+
     def __init__(self) -> None:
         super().__init__("No model is loaded", "load one to go on")
 

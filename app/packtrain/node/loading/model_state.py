@@ -45,6 +45,8 @@ class Unloaded(Struct, frozen=True):
 
 
 class Ready(Struct, frozen=True):
+    """A runner holds the model, and takes requests."""
+
     model: ActiveModel
 
 

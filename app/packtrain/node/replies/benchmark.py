@@ -39,7 +39,7 @@ class Timings(Struct, frozen=True):
 
 
 def filler(words: int) -> str:
-    """It starts differently each time, so that no context already holds it."""
+    """A text to time a prompt with. It starts differently each time, so that no context already holds it."""
     return " ".join([str(secrets.randbelow(10**6)), *(FILLER[n % len(FILLER)] for n in range(words))])
 
 

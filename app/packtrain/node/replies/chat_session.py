@@ -66,7 +66,7 @@ class ChatSession:
         return await self._reply(self.conversation.with_new_version(index, prompt), sampling)
 
     async def send(self, prompt: str, sampling: Sampling, attachments: tuple[Attachment, ...] = ()) -> Done:
-        """If the reply fails for good, the conversation keeps the message, the text so far and why."""
+        """Sends a message, and writes the reply. If that fails, the chat keeps both, and the reason."""
         self._check_idle()
         conversation = self.conversation.with_new(Exchange(prompt, attachments=attachments))
         return await self._reply(conversation, sampling, uses_draft=True)

@@ -61,7 +61,7 @@ class History:
         await asyncio.to_thread(self._disk.shutdown)
 
     async def open(self, chat: str = "") -> None:
-        """With no id, a new one. A reply that is being written stops, and can be continued."""
+        """Opens a chat, or with no id a new one. A reply under way stops, and can be continued."""
 
         def read() -> tuple[Conversation, Draft]:
             conversation, draft = self._autosave.open(chat)
@@ -92,7 +92,7 @@ class History:
         await self._list()
 
     async def delete(self, chat: str) -> None:
-        """It can be brought back until the next start."""
+        """Deletes a chat. It can be brought back until the next start."""
         if chat == self.chat.conversation.id:
             await self.open()
         await self._on_disk(lambda: self._archive.set_deleted(chat, True))

@@ -21,7 +21,7 @@ from packtrain.protocol.runner import Generate, ReplyEvent
 
 
 class NoSuchModelError(PacktrainError):
-    pass
+    """A program named a model that is not on offer."""
 
 
 class Serving:
@@ -42,7 +42,7 @@ class Serving:
             self._remember_loaded()
 
     async def names(self) -> list[str]:
-        """Of the models on offer. The loaded one comes first."""
+        """The names of the models on offer. The loaded one comes first."""
         listed = (each.name for each in await self._node.models.listing())
         return list(dict.fromkeys(filter(None, (*self._used_names(), *listed))))
 

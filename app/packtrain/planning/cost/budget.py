@@ -45,7 +45,7 @@ def pools_of_all(devices: Iterable[Device]) -> dict[str, int]:
 
 
 def with_reserve(device: Device) -> Device:
-    """Less what a GPU's driver may need beyond the engine's buffers. Windows would silently page that."""
+    """The device less what its driver may need beyond the engine's buffers. Windows would page that."""
     kept = (
         min(RESERVE, int(device.total_bytes * RESERVE_SHARE), device.free_bytes) if device.is_discrete else 0
     )
@@ -53,7 +53,7 @@ def with_reserve(device: Device) -> Device:
 
 
 def with_excess(device: Device, excess: int) -> Device:
-    """Less what its work buffer has turned out to need beyond the planner's figure."""
+    """The device less what its work buffer has turned out to need beyond the planner's figure."""
     excess = min(excess, device.free_bytes)
     allowance = device.allowance_bytes and max(0, device.allowance_bytes - excess)
     return replace(
@@ -74,7 +74,7 @@ def free_without(device: Device, held: int, free_before: int | None) -> int:
 
 
 def with_returned(device: Device, returned: Mapping[str, int], free_before: int | None = None) -> Device:
-    """Once that memory, by device id, is given back. All on its node counts towards the owner's limit."""
+    """The device once that memory, by id, is given back. All on its node counts towards the owner's limit."""
     unused = replace(device, free_bytes=device.free_bytes + device.withheld_bytes)
     free = free_without(unused, returned.get(device.id, 0), free_before)
     free = min(free, device.total_bytes - device.reserve_bytes)
@@ -86,7 +86,7 @@ def with_returned(device: Device, returned: Mapping[str, int], free_before: int 
 
 
 def with_headroom(device: Device) -> Device:
-    """With a little set aside, since free memory moves all the time."""
+    """The device with a little set aside, since free memory moves all the time."""
 
     def less(size: int) -> int:
         return max(0, size - min(int(size * HEADROOM) + MB, MAX_HEADROOM))

@@ -41,7 +41,7 @@ def padded(context: int) -> int:
 
 
 def with_margin(work: int) -> int:
-    """A real load packs its work buffers a little differently from a dry run."""
+    """A little more, since a real load packs its work buffers differently from a dry run."""
     return work + max(work // 25, min(work // 8, 48 * MB))
 
 
@@ -50,7 +50,7 @@ def state_bytes(state: LayerState, tokens: int, kv_type: KvType, batch: int = PR
 
 
 def context_bytes(model: ModelProfile, options: Options) -> list[int]:
-    """For each layer."""
+    """The size of each layer's KV cache and recurrent state."""
     tokens, batch = padded(options.context_length), options.tuning.batch
     sizes = {each: state_bytes(each, tokens, options.kv_type, batch) for each in set(model.states)}
     return [sizes[each] for each in model.states]
@@ -93,7 +93,7 @@ class WorkSizes:
         }
 
     def of(self, duties: dict[str, Duty], runner_cpu_id: str | None) -> dict[str, int]:
-        """For the devices of one node, by id. `runner_cpu_id` is given if the runner is there."""
+        """Their sizes on one node's devices, by id. `runner_cpu_id` is given if the runner is there."""
         sizes = {}
         for device_id, duty in duties.items():
             size = 0
@@ -148,7 +148,7 @@ def shortfalls(devices: Iterable[Device], memory: dict[str, Memory]) -> dict[str
 
 
 def counted_as_used(plan: Plan, memory: dict[str, Memory]) -> dict[str, int]:
-    """By device name on the runner's node. The system calls weights that are mapped from a file available."""
+    """What the system will call used on the runner's node, by device name: not weights mapped from a file."""
     mapped = not plan.options.tuning.repack
     return {
         each.name: memory[each.id].total - (memory[each.id].weights if mapped and not each.is_gpu else 0)

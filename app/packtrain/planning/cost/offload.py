@@ -33,5 +33,5 @@ def prompt_gpu(layout: Layout) -> Device | None:
 
 
 def may_repack(beside_runner: Iterable[Device]) -> bool:
-    """With CUDA or Vulkan the engine will not. With Metal it would, but could then copy nothing."""
+    """Whether the CPU's weights may be repacked. With CUDA or Vulkan they cannot; Metal could copy none."""
     return not any(each.is_gpu for each in beside_runner)

@@ -9,6 +9,8 @@ from packtrain.planning.values.plan import Layout
 
 
 class Step(NamedTuple):
+    """Tensors that a token meets one after another on one device."""
+
     device: Device
     # Neighbours on the same device, within one layer.
     tensors: tuple[Tensor, ...]
@@ -17,7 +19,7 @@ class Step(NamedTuple):
 
 
 def route(model: ModelProfile, layout: Layout) -> list[Step]:
-    """The first steps hold the input tables, and the last the output layer."""
+    """A token's steps through a layout. The first hold the input tables, and the last the output layer."""
     moved = {name: each.device for each in layout.overrides for name in each.tensors}
     steps = list(_steps(model.input_tensors, layout.runner_cpu, moved))
     homes = [stage.device for stage in layout.stages for _ in range(stage.layers)]

@@ -50,6 +50,8 @@ _REQUEST_BYTES = KB // 2
 
 
 class Workload(NamedTuple):
+    """The lengths of the prompt and the reply by which plans are compared."""
+
     prompt_tokens: int
     reply_tokens: int
 
@@ -135,6 +137,7 @@ class Work(NamedTuple):
 
 
 def weights_work(model: ModelProfile, tensors: Iterable[Tensor], batch: int = PROFILE_BATCH) -> Work:
+    """What it takes to multiply by these tensors."""
     output_bytes = dense_bytes = dense_parameters = expert_bytes = expert_parameters = 0
     for tensor in tensors:
         if tensor.layer is None:
@@ -180,6 +183,7 @@ def suited_to(model: ModelProfile, device: DeviceProfile) -> DeviceProfile:
 
 
 def state_work(model: ModelProfile, layer: int, batch: int, reply_depth: int, prompt_depth: int) -> Work:
+    """What one layer's KV cache or recurrent state asks of a device, at those depths of context."""
     # A smaller KV type is less to read but more to decode, so it counts as 16 bits.
     state, fixed = model.states[layer], model.states[layer].fixed_bytes
     in_reply, in_prompt = (state_bytes(state, depth, "f16") - fixed for depth in (reply_depth, prompt_depth))
@@ -334,6 +338,7 @@ def predict(
     memory: dict[str, Memory],
     overflow: bool = False,
 ) -> Cost:
+    """A layout's speeds, traffic and load time."""
     by_name = {site.name: site for site in sites}
     parts = break_down(model, by_name[layout.runs_on], layout, options.batch)
     overflow_bytes = shortfalls(layout.devices, memory).get(layout.runner_cpu.id, 0) if overflow else 0

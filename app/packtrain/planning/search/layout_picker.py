@@ -25,6 +25,8 @@ BATCH_WORKLOADS: dict[Goal, Workload] = {"reply": Workload(4000, 1000), "prompt"
 
 
 class Fit(IntEnum):
+    """How well a plan fits, from best to worst."""
+
     ROOMY = 0
     TIGHT = 1
     OVERFLOWING = 2
@@ -32,6 +34,8 @@ class Fit(IntEnum):
 
 
 class LayoutPicker:
+    """Prices the layouts that one request allows, at any length of context."""
+
     def __init__(self, request: PlanRequest) -> None:
         self.request = request
         self._model, self._placement = request.model, request.placement
@@ -41,7 +45,7 @@ class LayoutPicker:
         return self.fastest(context) or self._nearest(self._lean_options(context))
 
     def fastest(self, context: int) -> Plan | None:
-        """None if nothing fits."""
+        """The fastest plan that fits, if any does."""
         if not (found := self._fastest_layout(self._lean_options(context))):
             return None
         layout, fit = found
@@ -49,7 +53,7 @@ class LayoutPicker:
         return plan if self._placement.batch else self._with_best_batch(plan, fit)
 
     def fits(self, context: int) -> bool:
-        """Quicker than `fastest`."""
+        """Whether any plan fits. This is quicker than `fastest`."""
         options = self._lean_options(context)
         return any(self._fit(layout, options) != Fit.SHORT for layout in self._layouts(options))
 
@@ -59,7 +63,7 @@ class LayoutPicker:
         return Plan(layout, options, memory, cost)
 
     def shortfalls(self, plan: Plan) -> dict[str, int]:
-        """By device id, less what may stay on the disk."""
+        """The bytes that do not fit, by device id, less what may stay on the disk."""
         return self._shortfalls(plan.layout, plan.memory)
 
     def _fastest_layout(self, options: Options) -> tuple[Layout, Fit] | None:

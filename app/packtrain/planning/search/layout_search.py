@@ -161,6 +161,8 @@ class _Chain(NamedTuple):
 
 
 class LayoutSearch:
+    """Divides the layers between nodes, trying each node as the runner's."""
+
     def __init__(self, request: PlanRequest, options: Options) -> None:
         self._request = request
         self._layers = request.model.layers
@@ -177,7 +179,7 @@ class LayoutSearch:
         return copy.copy(self)._begin(dataclasses.replace(self._terms, overflow=True))
 
     def best_layout(self, runners: Sequence[Site], lenders: Collection[str] | None = None) -> Layout | None:
-        """`lenders` narrows down the nodes that may have layers, beside the runner's."""
+        """The fastest that fits. `lenders` narrows down the nodes beside the runner's."""
         chains = [
             self._chain(each, order, counting=False)
             for each in runners

@@ -13,7 +13,7 @@ from packtrain.planning.values.split import apportion
 def split_layouts(
     model: ModelProfile, runner: Site, ratios: dict[Device, float], overrides: tuple[Override, ...]
 ) -> Iterator[Layout]:
-    """The layers divided by weight, once for each place that the output layer could have."""
+    """The layers divided by ratio, once for each place that the output layer could have."""
     counts = dict(zip(ratios, apportion(model.layers, list(ratios.values())), strict=True))
     stages = _in_token_order(runner, [Stage(device, layers) for device, layers in counts.items() if layers])
     beside_runner = [stage.device for stage in stages if stage.device.node == runner.name]

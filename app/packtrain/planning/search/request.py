@@ -1,4 +1,4 @@
-"""The user's wishes, checked against the model and the computers at hand."""
+"""The user's placement, checked against the model and the computers at hand."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ WORTH_LEAVING = 1.05
 
 
 class PlanRequest:
-    """Raises for wishes that make no sense."""
+    """A placement with its names resolved to devices. Making one raises if it makes no sense."""
 
     def __init__(self, model: ModelProfile, sites: tuple[Site, ...], placement: Placement) -> None:
         _check_numbers(model, placement)

@@ -87,7 +87,7 @@ class Totals:
         return self._seconds[processor]
 
     def ruled_seconds(self, device_id: str, processor: Processor) -> float:
-        """For what rules have put on that device."""
+        """The seconds for the tensors that rules have put on that device."""
         works = (work for its_id, work in self._ruled_work if its_id == device_id)
         return sum(work.pace_on(processor).seconds(self.workload) for work in works)
 
@@ -98,7 +98,7 @@ def _total_work(by_layer: Any) -> Work:
 
 
 class DeviceSeconds(NamedTuple):
-    """For the workload on one device. The first two are running totals."""
+    """The seconds for the workload on one device. The first two are running totals."""
 
     layers: Any
     experts: Any
@@ -106,6 +106,8 @@ class DeviceSeconds(NamedTuple):
 
 
 class Share(NamedTuple):
+    """One way for a node to hold a run of layers: on which devices, and with what else."""
+
     # In the order that a token passes them. Each has at least one layer.
     team: tuple[Device, ...]
     output: Device | None
@@ -118,7 +120,7 @@ class Share(NamedTuple):
 
 
 class Filling(NamedTuple):
-    """Each field is as wide as the runs that were asked about."""
+    """How runs of layers lie on a share, and their price. Each field has an entry for each run."""
 
     # Infinite where a run does not fit.
     seconds: Array
@@ -130,6 +132,8 @@ class Filling(NamedTuple):
 
 @dataclass(frozen=True)
 class Terms:
+    """What one search may do, or must leave free."""
+
     headroom: bool = False
     # The runner's CPU reads its weights from the disk, so they take time but no memory.
     overflow: bool = False
@@ -138,7 +142,7 @@ class Terms:
 
 
 class SitePricer:
-    """One node, as the runner's or as a lender."""
+    """Lists and prices the shares of one node, as the runner's or as a lender."""
 
     def __init__(
         self, request: PlanRequest, totals: Totals, site: Site, terms: Terms, *, is_runner: bool
@@ -171,7 +175,7 @@ class SitePricer:
 
     @property
     def longest_run(self) -> int:
-        """No share holds more layers."""
+        """The most layers that any share could hold."""
         room = sum(max(0, self._room(self._free, each.id)) for each in self._devices)
         totals = self._totals.bytes
         return int((np.searchsorted(totals, totals + room, "right") - 1 - np.arange(len(totals))).max())
@@ -196,13 +200,20 @@ class SitePricer:
                 yield from self._with_prompt_gpu(Share(team, output, spill))
 
     def added_devices(self, share: Share) -> int:
-        """Those that are in use anyway do not count."""
+        """How many more devices a share brings into use."""
         return len(
             {each.id for each in (*share.team, share.output, share.spill) if each} - self._duties.keys()
         )
 
     def fill(self, share: Share, first: Any, end: Any) -> Filling:
-        """For the layers from `first` up to `end`, which may be arrays. Faster devices take all they can."""
+        """Lays the layers from `first` up to `end` on a share, and prices that. Both may be arrays.
+
+        The faster of the team's two ends takes all that it can, then the next, and the last takes the rest.
+        Take layers 0 to 10, each 1 GB of which 0.75 are experts, and a GPU with room for 6 GB:
+
+            team (cpu, gpu)          the GPU takes the last six   bounds [0, 4, 10]
+            team (gpu,), spill cpu   4 GB must go to the CPU      bounds [0, 10], spilled (0, 6)
+        """
         totals, (team, output, spill, *_) = self._totals, share
         left = self._after_fixed_needs(share)
         cpu = self._cpu_processor(self._in_use(share), share.prompt_gpu)

@@ -8,7 +8,7 @@ from packtrain.planning.values.plan import Layout, Placement
 
 
 def fastest_tuning(layout: Layout, placement: Placement) -> Tuning:
-    """One setting serves the whole model, so the device that takes most of the time has the say."""
+    """The engine's settings. One serves the whole model, so the device that takes longest has the say."""
     slowest = max(layout.stages, key=lambda each: each.layers / each.device.profile.weight_bytes_per_s)
     main, runner_cpu = (prompt_gpu(layout) or slowest.device).profile.tuning, layout.runner_cpu.profile.tuning
     return Tuning(
@@ -23,5 +23,5 @@ def fastest_tuning(layout: Layout, placement: Placement) -> Tuning:
 
 
 def lean_tuning(tuning: Tuning, placement: Placement) -> Tuning:
-    """With small work buffers. Layouts are compared with these, so no device's taste costs another memory."""
+    """The tuning with small work buffers, for comparing layouts: no device's taste costs another memory."""
     return replace(tuning, flash_attention=True, batch=placement.batch or Tuning().batch)

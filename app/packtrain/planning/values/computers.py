@@ -58,6 +58,8 @@ class DeviceProfile(Struct, frozen=True):
 
 
 class LinkProfile(Struct, frozen=True):
+    """How fast the link between two computers is."""
+
     round_trip_s: Seconds = 0.005
     bytes_per_s: Rate = 20.0 * MB
 

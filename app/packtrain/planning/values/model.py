@@ -21,6 +21,8 @@ _EXPERTS = re.compile(r"\.ffn_\w*exps\b")
 
 
 class Tensor(Struct, frozen=True, array_like=True, dict=True):
+    """One tensor of a model's files."""
+
     name: str
     # Which file of the model it is in, and where.
     part: Size
@@ -49,13 +51,15 @@ class LayerState(Struct, frozen=True, array_like=True):
 
 
 class WorkBuffer(Struct, frozen=True, array_like=True):
-    """Bytes at PROFILE_BATCH, for the shortest context and for the longest."""
+    """A device's scratch memory at PROFILE_BATCH, for the shortest context and for the longest."""
 
     least: Size = 0
     most: Size = 0
 
 
 class ModelProfile(Struct, frozen=True, dict=True):
+    """A model's tensors, states and work buffers: all that its memory and speed depend on."""
+
     tensors: tuple[Tensor, ...]
     states: Annotated[tuple[LayerState, ...], Meta(min_length=1)]
     work: WorkBuffer
@@ -79,7 +83,7 @@ class ModelProfile(Struct, frozen=True, dict=True):
 
     @cached_property
     def bits_per_weight(self) -> int:
-        """Models that agree in this mostly run on the same kernels."""
+        """Its average precision. Models that agree in this mostly run on the same kernels."""
         return round(8 * self.size_bytes / max(1, sum(tensor.parameters for tensor in self.tensors)) / 2) * 2
 
     @cached_property

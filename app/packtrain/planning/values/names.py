@@ -22,7 +22,7 @@ def clean_model_name(name: str) -> str:
 
 
 def is_server(node: str) -> bool:
-    """A stock rpc-server goes by HOST:PORT, which no computer's name can be."""
+    """Whether a node is a stock rpc-server. Those go by HOST:PORT, which no computer's name can be."""
     return ":" in node
 
 

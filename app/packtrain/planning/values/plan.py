@@ -24,7 +24,7 @@ class Rule(Struct, frozen=True):
 class Placement(Struct, frozen=True):
     """What the user asked for. The planner chooses the rest."""
 
-    # Device ids with weights.
+    # Device ids with ratios.
     split: tuple[tuple[str, float], ...] = ()
     rules: tuple[Rule, ...] = ()
     run_on: str | None = None
@@ -73,12 +73,12 @@ class Layout(Struct, frozen=True):
 
     @property
     def devices_with_layers(self) -> list[Device]:
-        """Those with layers, or with tensors of their own."""
+        """Those with layers, or with some of a layer's tensors."""
         return [*(each.device for each in self.stages), *(each.device for each in self.overrides)]
 
     @property
     def devices(self) -> tuple[Device, ...]:
-        """All that hold something, once each, ending with the host if nothing else names it."""
+        """All that hold something, once each, ending with the runner's CPU if nothing else names it."""
         return tuple(
             {each.id: each for each in (*self.devices_with_layers, self.output, self.runner_cpu)}.values()
         )
@@ -95,7 +95,7 @@ class Layout(Struct, frozen=True):
 
     @property
     def device_count(self) -> int:
-        """As MAX_DEVICES counts them: without the host, which the engine always has."""
+        """As MAX_DEVICES counts them: without the runner's CPU, which the engine always has."""
         return len(self.devices) - 1
 
     def devices_on(self, node: str) -> tuple[Device, ...]:
@@ -106,6 +106,8 @@ class Layout(Struct, frozen=True):
 
 
 class Options(Struct, frozen=True):
+    """The engine's settings for one load."""
+
     context_length: Size
     kv_type: KvType
     tuning: Tuning
@@ -117,6 +119,8 @@ class Options(Struct, frozen=True):
 
 
 class Memory(Struct, frozen=True):
+    """The bytes that a model takes on one device."""
+
     weights: Size = 0
     context: Size = 0
     work: Size = 0
@@ -127,6 +131,8 @@ class Memory(Struct, frozen=True):
 
 
 class Cost(Struct, frozen=True):
+    """A plan's predicted speeds, traffic and load time."""
+
     tokens_per_s: float
     prompt_tokens_per_s: float
     load_s: float
@@ -145,6 +151,8 @@ class Cost(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
+    """All that a runner needs to load a model, with the predicted memory and cost."""
+
     layout: Layout
     options: Options
     # By device id.
@@ -154,7 +162,7 @@ class Plan(Struct, frozen=True):
     refusal: str = ""
 
     def bytes_on(self, node: str) -> dict[str, int]:
-        """By device name."""
+        """The memory that it needs on one node, by device name."""
         return {each.name: self.memory[each.id].total for each in self.layout.devices_on(node)}
 
     def loads_like(self, other: "Plan") -> bool:

@@ -1,4 +1,4 @@
-"""A split as the user gives it: device ids with weights."""
+"""A split as the user gives it: device ids with ratios."""
 
 import math
 import unicodedata
@@ -33,7 +33,7 @@ def node_named_in(device_id: str) -> str:
 
 
 def find_device(device_id: str, devices: Sequence[Device]) -> Device:
-    """A node's name alone stands for its only device."""
+    """The device with that id. A node's name alone stands for its only device."""
     found = [each for each in devices if same_name(device_id, each.id) or same_name(device_id, each.node)]
     if len(found) == 1:
         return found[0]
@@ -42,7 +42,7 @@ def find_device(device_id: str, devices: Sequence[Device]) -> Device:
 
 
 def apportion(total: int, ratios: Sequence[float]) -> list[int]:
-    """Whole numbers in proportion that add up to `total`. Any weight above zero gets one, if that can be."""
+    """Whole numbers in proportion that add up to `total`. Any ratio above zero gets one, if that can be."""
     whole = sum(map(Fraction, ratios))
     exact = [total * Fraction(ratio) / whole for ratio in ratios]
     counts = [math.floor(share) for share in exact]

@@ -16,11 +16,15 @@ MAX_PAIRED = 256
 
 
 class TooManyConnectionsError(PacktrainError):
+    """A caller already has as many connections as it may."""
+
     def __init__(self) -> None:
         super().__init__("That computer has too many connections", "close other programs that use it")
 
 
 class ConnectionLimits:
+    """Counts a gate's connections, so that no kind of caller can keep the others out."""
+
     def __init__(self, own_certificate: bytes) -> None:
         self._own_certificate = own_certificate
         # With their hosts, the oldest first.
@@ -30,7 +34,7 @@ class ConnectionLimits:
 
     @contextlib.contextmanager
     def stranger(self, host: str) -> Iterator[None]:
-        """For a task whose caller has shown no certificate yet. It may be cancelled to make room.
+        """Counts a task whose caller has shown no certificate yet. It may be cancelled to make room.
 
         Refusing the newest would let idle connections lock a borrower out. So the busiest host loses its
         oldest, and a borrower is through the handshake long before it is that.
@@ -50,7 +54,7 @@ class ConnectionLimits:
 
     @contextlib.contextmanager
     def paired(self, certificate: bytes) -> Iterator[None]:
-        """Safe to use from any thread. Borrowers cannot crowd the owner out."""
+        """Counts a known caller's connection, from any thread. Borrowers cannot keep the owner out."""
         with self._lock:
             is_full = self._paired.total() >= MAX_PAIRED and certificate != self._own_certificate
             if is_full or self._paired[certificate] >= MAX_PER_NODE:

@@ -24,7 +24,7 @@ def copied_home(address: Address) -> Problem:
 
 
 async def watch_for_copies(gate: GateContext, hosts: list[str]) -> NoReturn:
-    """Anyone can announce our fingerprint, so only a gate that proves that it has our key counts."""
+    """Sets `copy_at` while another gate proves that it has our key. An announcement alone is no proof."""
     certificate, news = gate.identity.certificate, asyncio.Event()
     suspects: dict[str, Announcement] = {}
 

@@ -16,7 +16,7 @@ _CLOSED = "Pairing is closed on that computer; choose 'Pair a computer' there, o
 
 
 class PairingWindow:
-    """Opens only when the owner asks. An attempt counts from when it begins, however it ends."""
+    """The code, and the attempts at it. Only the owner opens it. An attempt counts however it ends."""
 
     def __init__(self, on_change: Callable[[], None], open_s: float = OPEN_S) -> None:
         self.state = Pairing()

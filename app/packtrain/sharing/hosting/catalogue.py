@@ -81,6 +81,8 @@ async def serve_download(gate: GateContext, channel: Channel, request: DownloadM
 async def survey(
     gate: GateContext, borrower: bytes, request: Survey, running: tuple[Running, ...]
 ) -> SurveyReport:
+    """What this node has of a model, and its links to the others that a runner here might use."""
+
     def look() -> tuple[bytes, bool, int]:
         in_library = False
         for entry in gate.library.entries():
@@ -104,7 +106,7 @@ async def survey(
 
 
 def serve_fetch(gate: GateContext, link: SocketChannel, name: str, loop: asyncio.AbstractEventLoop) -> None:
-    """Runs on the link's own thread, which only waits while the loop reports progress on it."""
+    """Sends a library's model to another node, on the link's own thread. The loop reports progress."""
 
     def report(progress: Progress) -> None:
         with contextlib.suppress(OSError):

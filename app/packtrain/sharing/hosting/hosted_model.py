@@ -83,7 +83,7 @@ class HostedModel:
         await self.account.closed.wait()
 
     async def serve(self, channel: Channel, requests: asyncio.Queue[Request | Stop | Eject]) -> None:
-        """One of the borrower's programs, until it ejects or the model is lost."""
+        """Passes on the requests of one of the borrower's programs, until it ejects or the model is lost."""
         self._count_client(+1)
         try:
             eject = await first_of(self._answer(channel, requests), self._hear_of_end())

@@ -56,6 +56,7 @@ class HostingService:
         return [each for each in self._models if each.borrower == borrower]
 
     async def serve(self, channel: Channel, borrower: Peer, request: HostModel) -> None:
+        """Loads the model or finds it loaded, and then serves that program's requests."""
         requests: asyncio.Queue[Request | Stop | Eject] = asyncio.Queue()
 
         async def hear() -> None:
@@ -79,7 +80,7 @@ class HostingService:
         await first_of(host(), hear(), beat())
 
     def serve_supply(self, link: SocketChannel, borrower: bytes, token: bytes) -> None:
-        """Runs on the link's own thread until the load ends."""
+        """Fetches the weights that are lacking, on the link's own thread, until the load ends."""
         expected, receiver = self._awaiting_supply.get(token, (None, None))
         if not receiver or expected != borrower or not self._awaiting_supply.pop(token, None):
             raise ProtocolError("no such load")

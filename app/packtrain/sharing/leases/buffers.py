@@ -11,6 +11,8 @@ from packtrain.sharing.memory.ledger import Account, Ledger
 
 
 class Worker(Protocol):
+    """A worker, as something to send RPC requests to."""
+
     def tell(self, command: RpcCommand, body: bytes) -> None: ...
     def ask(self, command: RpcCommand, body: bytes) -> bytes: ...
 
@@ -24,7 +26,7 @@ class _Buffer(NamedTuple):
 
 
 class Buffers:
-    """Make it on the gate's loop, and use it on the tunnel's thread. Methods take a request's body."""
+    """Meters one lease's buffers. Make it on the gate's loop, and use it on the tunnel's thread."""
 
     def __init__(self, ledger: Ledger, account: Account, devices: tuple[str, ...], worker: Worker) -> None:
         # What the engine will ask for once the weights have arrived.
@@ -56,7 +58,7 @@ class Buffers:
         self._ledger.release(self._account, buffer.device, buffer.size)
 
     def memory(self, body: bytes) -> bytes:
-        """Stock programs fit a model to what is free, so that must keep to the owner's limits."""
+        """Answers how much is free, within the owner's limits, since stock programs fit a model to that."""
         device = self._device(int.from_bytes(body, "little"))
         _, total = rpc.MEMORY_REPLY.unpack(self._worker.ask(RpcCommand.GET_DEVICE_MEMORY, body))
         free = sum(each.free_bytes for each in self._ledger.inventory().devices if each.name == device)

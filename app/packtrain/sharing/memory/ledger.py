@@ -48,7 +48,7 @@ class Account:
 
     @property
     def counted_as_used(self) -> Counter[str]:
-        """By the system. A GPU's buffer counts at once, but RAM only as it is filled."""
+        """What the system calls used. A GPU's buffer counts at once, but RAM only as it is filled."""
         filled = min(self.allocated[CPU], self.ram.bytes) if self.ram else 0
         return +Counter({**self.allocated, CPU: filled})
 
@@ -99,7 +99,7 @@ def paused_by_owner(name: str) -> Problem:
 
 
 class Ledger:
-    """Its plain methods are safe to use from any thread."""
+    """The gate's books: an Account for each load. Methods that are not async may be used from any thread."""
 
     def __init__(self, inventory: Inventory, options: ShareOptions, on_change: Callable[[], object]) -> None:
         self.options = options
@@ -117,17 +117,17 @@ class Ledger:
         return self._inventory.engine_version
 
     def note_devices(self, inventory: Inventory) -> None:
-        """Which work, and how fast."""
+        """Notes which devices work, and how fast."""
         self._inventory = inventory
         self.on_change()
 
     def offer_among(self, devices: tuple[Device, ...]) -> None:
-        """For when another back end has taken over. Devices that the owner named are not replaced."""
+        """Chooses devices anew, after another back end took over. Those that the owner named stay."""
         if not self.options.devices:
             self.offered = choose_devices(devices, self.options)
 
     def note_memory(self, inventory: Inventory, allocated: Counter[str]) -> None:
-        """`allocated` is from just before the devices were listed."""
+        """Notes the devices' free memory. `allocated` is from just before they were listed."""
         with self._lock:
             for device in inventory.devices:
                 held, earlier = allocated[device.name], self._capacities.get(device.name)
@@ -140,7 +140,7 @@ class Ledger:
                     )
 
     def allocated(self) -> Counter[str]:
-        """By device name."""
+        """What all loads have taken, by device name."""
         with self._lock:
             return _total(each.allocated for each in self._accounts)
 
@@ -167,7 +167,7 @@ class Ledger:
         self.on_change()
 
     def limit(self, memory: int | None, threads: int | None) -> None:
-        """Loads that no longer keep to the limits are recalled, the newest first."""
+        """Sets the owner's limits. Loads that no longer keep to them are recalled, the newest first."""
         with self._lock:
             most_before = self.options.threads or default_threads()
             self.options = replace(self.options, memory=memory, threads=threads)
@@ -246,7 +246,7 @@ class Ledger:
         self.on_change()
 
     def allocate(self, account: Account, device: str, size: int) -> None:
-        """A lease may grow past what it reserved while there is room."""
+        """Books a buffer. A lease may grow past what it reserved while there is room."""
         with self._lock:
             wanted = account.held | Counter({device: account.allocated[device] + size})
             others = [each for each in self._accounts if each is not account]

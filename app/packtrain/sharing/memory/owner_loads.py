@@ -15,7 +15,7 @@ LOOK_EVERY_S = 1.0
 
 
 def allocated_by_owner(home: Home) -> Counter[str]:
-    """By device name."""
+    """What the owner's own models have taken, by device name."""
     return sum((Counter(each.allocated) for each in read_reservations(home).values() if each), Counter[str]())
 
 
@@ -29,7 +29,7 @@ class OwnerLoads:
         self._turn = asyncio.Lock()
 
     async def look(self) -> None:
-        """Returns once borrowers have made way."""
+        """Reads the reservations again, and returns once borrowers have made way."""
         async with self._turn:
             found = read_reservations(self._home)
             for key in self._accounts.keys() - found.keys():

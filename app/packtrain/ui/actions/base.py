@@ -5,6 +5,8 @@ from packtrain.ui.state_keeper import StateKeeper
 
 
 class Actions:
+    """A group of things that the user can do. Each changes the state, or gives the node a command."""
+
     def __init__(self, keeper: StateKeeper, bridge: Bridge) -> None:
         self._keeper = keeper
         self._bridge = bridge

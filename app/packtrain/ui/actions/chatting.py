@@ -14,6 +14,8 @@ from packtrain.ui.state_keeper import StateKeeper
 
 
 class ChatActions(Actions):
+    """Writing, sending, editing and stopping messages."""
+
     def __init__(self, keeper: StateKeeper, bridge: Bridge, loading: LoadActions) -> None:
         super().__init__(keeper, bridge)
         # For chats that have none of their own.

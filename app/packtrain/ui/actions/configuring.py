@@ -14,7 +14,7 @@ from packtrain.ui.state import SettingsPage
 
 
 class SettingsActions(Actions):
-    """Each change holds at once."""
+    """What the Settings dialog does. Each change holds at once."""
 
     def open(self) -> None:
         self._keeper.update(settings_page=SettingsPage())

@@ -15,6 +15,8 @@ from packtrain.ui.state import FullCheck
 
 
 class ExamineActions(Actions):
+    """What the Diagnose dialog does: the quick check, the full one and its report."""
+
     def start(self) -> None:
         def show(findings: Iterable[Finding]) -> None:
             self._keeper.update(findings=tuple(findings), full_check=None)

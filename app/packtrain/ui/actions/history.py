@@ -12,6 +12,8 @@ from packtrain.ui.state_keeper import StateKeeper
 
 
 class HistoryActions(Actions):
+    """Opening, finding, renaming, deleting and exporting chats."""
+
     def __init__(self, keeper: StateKeeper, bridge: Bridge, chat: ChatActions) -> None:
         super().__init__(keeper, bridge)
         self._chat = chat

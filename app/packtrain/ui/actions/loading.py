@@ -12,6 +12,8 @@ from packtrain.ui.state_keeper import StateKeeper
 
 
 class LoadActions(PlaceActions):
+    """Choosing, loading and ejecting a model."""
+
     def __init__(self, keeper: StateKeeper, bridge: Bridge) -> None:
         super().__init__(keeper, bridge)
         # What the choices start from, for a model that has not been loaded before.

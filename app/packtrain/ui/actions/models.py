@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 
 class ModelActions(Actions):
+    """What the Models dialog does: the library, the hub and downloads."""
+
     def __init__(self, keeper: StateKeeper, bridge: Bridge, loading: LoadActions) -> None:
         super().__init__(keeper, bridge)
         self._loading = loading
@@ -40,7 +42,7 @@ class ModelActions(Actions):
         self.open(is_getting=True)
 
     def close(self) -> None:
-        """Downloads go on."""
+        """Closes the dialog. Downloads go on."""
         self._cancel_jobs()
         self._keeper.update(models_page=None)
 
@@ -77,7 +79,7 @@ class ModelActions(Actions):
                 self.dismiss(each)
 
     def look_for(self, text: str) -> None:
-        """Words, a name or an address. Nothing brings back the catalogue."""
+        """Searches the hub for words, a name or an address. An empty text brings back the catalogue."""
         self.back()
         self._change(query=(text := text.strip()), hits=None)
         if is_reference(text):

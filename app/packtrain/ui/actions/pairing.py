@@ -9,6 +9,8 @@ from packtrain.ui.state import Question, QuestionKind
 
 
 class PairActions(Actions):
+    """Pairing with other computers and adding servers, each after its question."""
+
     _job: Job | None = None
 
     def ask(self, kind: QuestionKind, computer: Computer | None = None) -> None:

@@ -15,6 +15,8 @@ _Devices = list[tuple[str, int | None]]
 
 
 class RecommendActions(Actions):
+    """Asks the node for the shortlist of models, again when the computers change."""
+
     def __init__(self, keeper: StateKeeper, bridge: Bridge) -> None:
         super().__init__(keeper, bridge)
         self._asked_about: _Devices | None = None

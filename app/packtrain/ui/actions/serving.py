@@ -13,6 +13,8 @@ from packtrain.ui.state_keeper import StateKeeper
 
 
 class ServeActions(Actions):
+    """Runs the HTTP API as the settings have it."""
+
     def __init__(self, keeper: StateKeeper, bridge: Bridge) -> None:
         super().__init__(keeper, bridge)
         # A new server waits for the one before it to give up the port.

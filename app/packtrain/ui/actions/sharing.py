@@ -6,6 +6,8 @@ from packtrain.ui.actions.base import Actions
 
 
 class ShareActions(Actions):
+    """Starting, limiting, pausing and stopping this computer's sharing."""
+
     def start(self, *, may_open_pairing: bool = True) -> None:
         devices = self._keeper.state.local_devices
         # The gate would find a GPU that has failed here, offer only that, and then have nothing to lend.

@@ -12,7 +12,7 @@ from packtrain.ui.wording import counted, dotted
 
 
 class AttachmentRow(KeyedColumn[Attachment, QWidget]):
-    """Side by side, with their names cut short when there are many."""
+    """A message's attached files side by side, with their names cut short when there are many."""
 
     def __init__(self, on_remove: Callable[[Attachment], object] | None = None) -> None:
         super().__init__(self._chip, spacing=6)

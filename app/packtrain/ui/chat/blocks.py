@@ -22,6 +22,8 @@ _WORD_END = re.compile(r"\w[ \n](?=[^\W\d_])")
 
 
 class Block(NamedTuple):
+    """A piece of a reply: prose, or code in a `language`."""
+
     text: str
     # None for prose.
     language: str | None
@@ -32,6 +34,8 @@ class Block(NamedTuple):
 
 
 class Blocks:
+    """Cuts one growing reply into blocks, and keeps those that can no longer change."""
+
     def __init__(self) -> None:
         self.markdown = ""
         self._blocks: list[Block] = []

@@ -13,6 +13,8 @@ from packtrain.ui.state import State
 
 
 class Composer(Frame):
+    """Where a message is written, with its attachments and its Send button."""
+
     def __init__(self, actions: ChatActions) -> None:
         super().__init__("composer")
         self._actions = actions

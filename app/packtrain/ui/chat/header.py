@@ -8,6 +8,8 @@ from packtrain.ui.wording import dotted, where_it_runs
 
 
 class ChatHeader(Frame):
+    """The bar above the chat: the loaded model, where it runs, and the buttons for the panels."""
+
     def __init__(self, controls: Controls) -> None:
         super().__init__("header")
         self.setFixedHeight(62)

@@ -48,6 +48,8 @@ def _utf16_length(text: str) -> int:
 
 
 class Highlighter(QObject):
+    """Colours one block of code."""
+
     def __init__(self, document: QTextDocument) -> None:
         super().__init__(document)
         self._document = document
@@ -64,7 +66,7 @@ class Highlighter(QObject):
         self._is_stale = True
 
     def catch_up(self) -> None:
-        """For when the code is on screen. Code that nobody looks at is never coloured."""
+        """Colours what is new, once the code is on screen. Code that nobody sees is never coloured."""
         if self._is_stale and not self._next_slice.isActive():
             self._next_slice.start()
 

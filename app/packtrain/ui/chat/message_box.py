@@ -9,7 +9,7 @@ MAX_HEIGHT = 180
 
 
 class MessageBox(QTextEdit):
-    """Grows with its text. Enter sends, and Shift+Enter makes a line."""
+    """A box to type a message in, which grows with its text. Enter sends, and Shift+Enter makes a line."""
 
     def __init__(self, name: str, on_change: Callable[[str], object], on_send: Callable[[], object]) -> None:
         super().__init__(acceptRichText=False, tabChangesFocus=True)

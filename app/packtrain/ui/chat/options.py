@@ -1,3 +1,5 @@
+"""The dialog for one chat's options."""
+
 from collections.abc import Callable
 from functools import partial
 
@@ -14,7 +16,7 @@ from packtrain.ui.state import State
 
 
 class NumberField(QDoubleSpinBox):
-    """Where `unset` is given, zero is shown as that and stands for no number."""
+    """A field for a number. Where `unset` is given, zero is shown as that and stands for no number."""
 
     def __init__(
         self, name: str, most: float, on_change: Callable[[object], object], unset: str = ""
@@ -37,6 +39,8 @@ class NumberField(QDoubleSpinBox):
 
 
 class OptionsDialog(Dialog):
+    """A chat's system prompt and sampling."""
+
     def __init__(self, parent: QWidget, actions: ChatActions) -> None:
         super().__init__(parent, "Chat settings", 520, actions.close_options)
         self._actions = actions

@@ -14,6 +14,8 @@ from packtrain.ui.state import State
 
 
 class ChatPane(QWidget):
+    """The middle of the window: the header, the conversation and the composer."""
+
     def __init__(self, controls: Controls) -> None:
         super().__init__()
         self._actions = controls.chat

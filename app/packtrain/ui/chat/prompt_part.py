@@ -1,3 +1,5 @@
+"""A message that the user has sent, as it is shown and edited."""
+
 from functools import partial
 
 from PySide6.QtCore import Qt
@@ -19,6 +21,8 @@ END_LINES, END_LENGTH = 4, 300
 
 
 class PromptEditor(Frame):
+    """Rewrites an earlier message in its place."""
+
     def __init__(self, actions: ChatActions) -> None:
         super().__init__("composer")
         self.box = MessageBox("Edited message", actions.set_edited, actions.send_edited)

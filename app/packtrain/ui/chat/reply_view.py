@@ -15,6 +15,8 @@ BATCH, BATCH_PAUSE_MS = 12, 25
 
 
 class CodeView(Frame):
+    """A block of code, with its language and a button to copy it."""
+
     def __init__(self) -> None:
         super().__init__("listing")
         self._code = ""
@@ -54,6 +56,8 @@ class CodeView(Frame):
 
 
 class ReplyView(KeyedColumn[tuple[int, bool], CodeView | ProseView]):
+    """A reply's Markdown, with a widget for each block."""
+
     def __init__(self, name: str, kind: str = "") -> None:
         super().__init__(
             lambda key: self._watched(CodeView() if key[1] else ProseView(name, kind)), spacing=12

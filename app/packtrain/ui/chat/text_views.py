@@ -12,6 +12,8 @@ from packtrain.ui.look.theme import Theme, current_theme
 
 
 class TextView(QTextBrowser):
+    """Read-only text that loads nothing from the disk or the network."""
+
     def __init__(self, name: str, kind: str = "") -> None:
         super().__init__()
         self.setProperty("kind", kind)
@@ -36,7 +38,7 @@ class TextView(QTextBrowser):
 
 
 class PromptView(TextView):
-    """Plain text, no wider than it needs."""
+    """The user's message as plain text, no wider than it needs."""
 
     def __init__(self) -> None:
         super().__init__("Your message")
@@ -58,6 +60,8 @@ class PromptView(TextView):
 
 
 class ProseView(TextView):
+    """A reply's Markdown other than code."""
+
     def __init__(self, name: str, kind: str) -> None:
         super().__init__(name, kind)
         self.markdown = ""

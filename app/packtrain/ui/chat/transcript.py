@@ -32,7 +32,7 @@ def reading_column(content: QWidget) -> QBoxLayout:
 
 
 class Transcript(QAbstractScrollArea):
-    """Follows the stream, unless the reader has scrolled up."""
+    """The scrolling list of exchanges. It follows the reply, unless the reader has scrolled up."""
 
     def __init__(self, actions: ChatActions) -> None:
         super().__init__()

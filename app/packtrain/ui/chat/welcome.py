@@ -1,3 +1,5 @@
+"""What an empty chat shows."""
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 

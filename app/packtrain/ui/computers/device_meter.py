@@ -1,3 +1,5 @@
+"""Devices and their memory, on a computer's card."""
+
 from collections.abc import Sequence
 
 from PySide6.QtWidgets import QWidget
@@ -41,6 +43,8 @@ class DeviceMeter(QWidget):
 
 
 class DeviceMeters(KeyedColumn[tuple[str, bool], DeviceMeter]):
+    """A meter for each of one computer's devices."""
+
     def __init__(self) -> None:
         super().__init__(lambda key: DeviceMeter(is_gpu=key[1]), spacing=12)
 

@@ -23,7 +23,7 @@ UNENCRYPTED = (
 
 
 class QuestionDialog(Dialog):
-    """In `heading`, {name} stands for the computer's name."""
+    """The base of these dialogs. In `heading`, {name} stands for the computer's name."""
 
     kind: QuestionKind
     heading: str
@@ -77,6 +77,8 @@ class QuestionDialog(Dialog):
 
 
 class PairDialog(QuestionDialog):
+    """Asks for a computer's pairing code."""
+
     kind = "pair"
     heading = "Pair with {name}"
     explanation = "Type the six digits that it shows. If it shows none, click Pair a computer there."
@@ -98,6 +100,8 @@ class PairDialog(QuestionDialog):
 
 
 class UnpairDialog(QuestionDialog):
+    """Asks whether to end a pairing."""
+
     kind = "unpair"
     heading = "Unpair from {name}?"
     explanation = "Neither computer can use the other after this. Pairing again takes a new code."
@@ -108,6 +112,8 @@ class UnpairDialog(QuestionDialog):
 
 
 class UseDialog(QuestionDialog):
+    """Asks whether to use a computer that has offered itself."""
+
     kind = "use"
     heading = "Use {name}?"
     explanation = "Your models may then run there, and it sees your conversations with them."
@@ -118,6 +124,8 @@ class UseDialog(QuestionDialog):
 
 
 class NewIdentityDialog(QuestionDialog):
+    """Asks whether to give this computer a new identity."""
+
     kind = "new identity"
     heading = "Give this computer a new identity?"
     explanation = (
@@ -132,6 +140,8 @@ class NewIdentityDialog(QuestionDialog):
 
 
 class AddressDialog(QuestionDialog):
+    """Asks for the address of a computer or a stock server."""
+
     kind = "address"
     heading = "Add by address"
     explanation = "For a computer that does not appear by itself. It shows its address while it is sharing."
@@ -155,6 +165,8 @@ class AddressDialog(QuestionDialog):
 
 
 class UseServerDialog(QuestionDialog):
+    """Asks whether to use a stock server that was heard."""
+
     kind = "use server"
     heading = "Use {name}?"
     explanation = f"It is a plain llama.cpp server. {UNENCRYPTED}"
@@ -165,6 +177,8 @@ class UseServerDialog(QuestionDialog):
 
 
 class RemoveServerDialog(QuestionDialog):
+    """Asks whether to forget a stock server."""
+
     kind = "remove server"
     heading = "Remove {name}?"
     explanation = "It is not contacted after this. A model that has layers there is ejected."

@@ -1,3 +1,5 @@
+"""The Diagnose dialog."""
+
 from collections.abc import Sequence
 
 from PySide6.QtCore import Qt
@@ -24,6 +26,8 @@ _ABOUT_REPORT = "The report has these and more figures, and no names, paths or a
 
 
 class FindingView(QWidget):
+    """One verdict, with its problems."""
+
     def __init__(self, finding: Finding) -> None:
         super().__init__()
         self.setAccessibleName(f"{finding.subject}: {'fine' if finding.is_fine else 'a problem'}")

@@ -1,3 +1,5 @@
+"""The borrowers on this computer's card."""
+
 from PySide6.QtWidgets import QWidget
 
 from packtrain.planning.values.computers import CPU
@@ -9,6 +11,8 @@ from packtrain.units import format_size
 
 
 class LoanView(Frame):
+    """One borrower's model, and the memory that it holds."""
+
     def __init__(self) -> None:
         super().__init__("tinted")
         self.borrower = Line(kind="strong")

@@ -10,6 +10,8 @@ from packtrain.ui.wording import dotted
 
 
 class OtherComputer(Frame):
+    """The card of another computer that runs Packtrain."""
+
     def __init__(self, actions: PairActions) -> None:
         super().__init__("card")
         self.computer: Computer | None = None

@@ -15,6 +15,8 @@ NOBODY_YET = (
 
 
 class ComputersPanel(Frame):
+    """The side panel with a card for each computer."""
+
     def __init__(self, controls: Controls) -> None:
         super().__init__("panel")
         self.setAccessibleName("Computers")

@@ -10,7 +10,7 @@ from packtrain.ui.wording import dotted
 
 
 class ServerCard(Frame):
-    """A stock rpc-server. Its address is the title, since anyone can announce any name."""
+    """The card of a stock rpc-server. Its address is the title, since anyone can announce any name."""
 
     computer: Computer
 

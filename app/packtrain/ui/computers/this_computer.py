@@ -21,6 +21,8 @@ GPU_UNUSED = "Meanwhile, sharing lends the CPU and RAM."
 
 
 class ThisComputer(Frame):
+    """This computer's card: its devices, and the controls for sharing them."""
+
     def __init__(self, actions: ShareActions, ask_for_new_identity: Callable[[], object]) -> None:
         super().__init__("card")
         self._name = Line(kind="small")

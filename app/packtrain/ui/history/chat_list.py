@@ -1,3 +1,5 @@
+"""The list of saved chats."""
+
 import datetime
 import re
 from functools import partial
@@ -27,6 +29,8 @@ def day_heading(day: datetime.date, today: datetime.date) -> str:
 
 
 class ChatItem(QListWidgetItem):
+    """One chat's row."""
+
     def __init__(self, entry: ChatEntry) -> None:
         super().__init__(entry.title)
         self.entry = entry

@@ -15,6 +15,8 @@ WIDTH = 232
 
 
 class Sidebar(Frame):
+    """The side panel with the saved chats."""
+
     def __init__(self, controls: Controls, show_log: Callable[[], object]) -> None:
         super().__init__("sidebar")
         history = controls.history

@@ -18,6 +18,8 @@ from packtrain.units import format_size
 
 
 class RuleRow(QWidget):
+    """One tensor rule: a pattern and a device."""
+
     def __init__(self, actions: LoadActions, index: int) -> None:
         super().__init__()
         name = f"rule {index + 1}"
@@ -47,6 +49,8 @@ class RuleRow(QWidget):
 
 
 class Advanced(Frame):
+    """The loader's part for tensor rules, threads, this computer's memory and the disk."""
+
     def __init__(self, actions: LoadActions) -> None:
         super().__init__("card")
         self._actions = actions

@@ -21,6 +21,8 @@ MEMORY_WIDTH = 384
 
 
 class DeviceRow(QWidget):
+    """One device in the loader: its tick box or slider, and its memory."""
+
     def __init__(self, actions: PlaceActions, device_id: str, colour: int) -> None:
         super().__init__()
         self.setFixedHeight(HEIGHT)

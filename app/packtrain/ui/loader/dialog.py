@@ -29,6 +29,8 @@ _ACTIVITIES = {
 
 
 class LoaderDialog(Dialog):
+    """The dialog in which a model is chosen, placed and loaded."""
+
     def __init__(self, parent: QWidget, actions: LoadActions, on_get: Callable[[], object]) -> None:
         super().__init__(parent, "Load a model", 920, actions.cancel)
         self._state = State()

@@ -1,3 +1,5 @@
+"""The loader's bar of layers, whose boundaries can be dragged."""
+
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -15,6 +17,8 @@ REACH = 10
 
 
 class Segment(NamedTuple):
+    """One device's part of the bar."""
+
     device_id: str
     colour: int
     layers: int

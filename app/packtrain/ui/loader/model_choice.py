@@ -20,6 +20,8 @@ NO_MODELS = "No models were found here or on paired computers."
 
 
 class ModelChoice(QWidget):
+    """The top of the loader, where the model is picked."""
+
     def __init__(self, actions: LoadActions, on_get: Callable[[], object]) -> None:
         super().__init__()
         self._actions = actions

@@ -9,7 +9,7 @@ ROWS_SHOWN = 10.5
 
 
 class ModelList(Table[ListedModel]):
-    """Files that were loaded lately, then this computer's library and those of the others."""
+    """The models to pick from: recent files, then this computer's library and those of the others."""
 
     def __init__(self, on_choose: Callable[[str], object]) -> None:
         super().__init__("Models", lambda model: on_choose(model.reference))

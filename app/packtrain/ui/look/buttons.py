@@ -19,6 +19,8 @@ def _literal(text: str) -> str:
 
 
 class Button(QPushButton):
+    """A push button that calls a function."""
+
     def __init__(
         self,
         text: str,
@@ -66,6 +68,8 @@ class Button(QPushButton):
 
 
 class CopyButton(Button):
+    """A button that copies a text, and shows that it has."""
+
     def __init__(self, name: str, text: Callable[[], str]) -> None:
         super().__init__(name, self._copy, icon="copy", kind="quiet", icon_only=True)
         self._name, self._text = name, text
@@ -94,6 +98,8 @@ class Fold(Button):
 
 
 class TickBox(QCheckBox):
+    """A check box that calls a function."""
+
     def __init__(self, text: str, on_click: Callable[[bool], object] = lambda is_ticked: None) -> None:
         super().__init__(_literal(text))
         self.setAccessibleName(text)
@@ -102,6 +108,8 @@ class TickBox(QCheckBox):
 
 
 class Slider(QSlider):
+    """A slider that calls a function."""
+
     def __init__(self, name: str, on_move: Callable[[int], object]) -> None:
         super().__init__(Qt.Orientation.Horizontal)
         self.setAccessibleName(name)

@@ -9,7 +9,7 @@ MAX_HEIGHT = 650
 
 
 class Dialog(QDialog):
-    """Open for as long as the state says so. Escape and the close button only ask for that to end."""
+    """A dialog that is open while the state says so. Escape and the close button only ask for that to end."""
 
     def __init__(self, parent: QWidget, title: str, width: int, on_cancel: Callable[[], object]) -> None:
         super().__init__(parent)

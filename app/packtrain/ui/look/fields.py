@@ -18,13 +18,15 @@ V = TypeVar("V")
 
 
 def captioned(control: QWidget) -> QBoxLayout:
-    """With its accessible name above it."""
+    """The control with its accessible name above it."""
     layout = column(Label(control.accessibleName(), "small"), control, spacing=3)
     layout.setAlignment(Qt.AlignmentFlag.AlignTop)
     return layout
 
 
 class Choice(QComboBox, Generic[V]):
+    """A drop-down list of values."""
+
     def __init__(self, name: str, on_choose: Callable[[V], object]) -> None:
         super().__init__()
         self.options: dict[V, str] = {}
@@ -48,6 +50,8 @@ class Choice(QComboBox, Generic[V]):
 
 
 class CountChoice(Choice[int | None]):
+    """A drop-down list of numbers, or none."""
+
     def __init__(self, name: str, noun: str, on_choose: Callable[[int | None], object]) -> None:
         super().__init__(name, on_choose)
         self._noun = noun
@@ -61,7 +65,7 @@ class CountChoice(Choice[int | None]):
 
 
 class TextField(QLineEdit):
-    """Reports its text on Enter, or when it is left."""
+    """A line of text, which it reports on Enter or when it is left."""
 
     def __init__(self, name: str, on_enter: Callable[[str], object], placeholder: str = "") -> None:
         super().__init__(placeholderText=placeholder)

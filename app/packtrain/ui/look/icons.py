@@ -37,7 +37,7 @@ def button_icon(name: str, colour: str, disabled_colour: str, gap: int) -> QIcon
 
 
 class Picture(QWidget):
-    """`name` is an SVG among the resources, and `ink` a field of Theme."""
+    """An icon as a widget. `name` is an SVG among the resources, and `ink` a field of Theme."""
 
     def __init__(self, name: str, ink: str = "muted", size: int = 18) -> None:
         super().__init__()

@@ -12,7 +12,7 @@ def set_tooltip(widget: QWidget, text: str) -> None:
 
 
 class Label(QLabel):
-    """`kind` selects a look from the style sheet."""
+    """Plain text. `kind` selects a look from the style sheet."""
 
     def __init__(self, text: str = "", kind: str = "") -> None:
         super().__init__()
@@ -21,12 +21,14 @@ class Label(QLabel):
         self.setText(text)
 
     def say(self, text: str) -> None:
-        """With nothing to say, it takes no room."""
+        """Sets the text. With nothing to say, it takes no room."""
         self.setText(text)
         self.setVisible(bool(text))
 
 
 class Paragraph(Label):
+    """A label that wraps."""
+
     def __init__(self, text: str = "", kind: str = "") -> None:
         super().__init__(text, kind)
         self.setWordWrap(True)
@@ -34,7 +36,7 @@ class Paragraph(Label):
 
 
 class Line(Label):
-    """Cut short with an ellipsis where it does not fit, and then whole in its tooltip."""
+    """A label that is cut short with an ellipsis where it does not fit, and is then whole in its tooltip."""
 
     def minimumSizeHint(self) -> QSize:
         return QSize(0, super().minimumSizeHint().height())

@@ -36,7 +36,7 @@ def column(*items: Item, spacing: int = 8, margins: tuple[int, int] = (0, 0), gr
 
 
 class Frame(QFrame):
-    """`kind` selects a look from the style sheet."""
+    """A box around other widgets. `kind` selects a look from the style sheet."""
 
     def __init__(self, kind: str = "") -> None:
         super().__init__()
@@ -50,6 +50,8 @@ def frame(kind: str, layout: QLayout) -> Frame:
 
 
 class Scroller(QScrollArea):
+    """Scrolls its content up and down."""
+
     def __init__(self, layout: QLayout) -> None:
         super().__init__()
         content = QWidget()
@@ -62,7 +64,7 @@ class Scroller(QScrollArea):
 
 
 class SnugScroller(Scroller):
-    """As high as its content where there is room, and down to `least` pixels where there is not."""
+    """A scroller as high as its content where there is room, and down to `least` pixels where not."""
 
     def __init__(self, layout: QLayout, least: int) -> None:
         self._least = least

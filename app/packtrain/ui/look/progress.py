@@ -6,6 +6,8 @@ STEPS = 1000
 
 
 class ProgressBar(QProgressBar):
+    """Shows how far some work has got, or only that it goes on."""
+
     def __init__(self) -> None:
         super().__init__(textVisible=False)
         self.setAccessibleName("Progress")

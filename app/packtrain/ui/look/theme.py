@@ -15,6 +15,8 @@ DEVICE_COLOURS = ("#4c8df6", "#14b094", "#f0a020", "#e5609e", "#9a6cf0", "#84b02
 
 
 class Theme(Struct, frozen=True, kw_only=True):
+    """One set of colours."""
+
     accent: str = "#5558e6"
     accent_hover: str = "#6669ee"
     window: str

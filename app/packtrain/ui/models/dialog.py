@@ -16,6 +16,8 @@ BODY_HEIGHT = 480
 
 
 class ModelsDialog(Dialog):
+    """The dialog with the library, the hub and the downloads."""
+
     def __init__(self, parent: QWidget, actions: ModelActions) -> None:
         super().__init__(parent, "Models", 880, actions.close)
         self.to_library = Button("Library", lambda: actions.show_tab(is_getting=False), kind="segment")

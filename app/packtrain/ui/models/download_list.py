@@ -1,3 +1,5 @@
+"""The downloads in the Models dialog."""
+
 from packtrain.node.events import Download
 from packtrain.planning.values.names import LOCAL
 from packtrain.protocol.framing import Progress
@@ -13,6 +15,8 @@ MOST_HEIGHT = 150
 
 
 class DownloadRow(Frame):
+    """One download, with its progress and its buttons."""
+
     def __init__(self, actions: ModelActions, download: Download) -> None:
         super().__init__("card")
         self._download = download
@@ -50,6 +54,8 @@ class DownloadRow(Frame):
 
 
 class DownloadList(SnugScroller):
+    """A row for each download."""
+
     def __init__(self, actions: ModelActions) -> None:
         downloads: dict[str, Download] = {}
         rows = KeyedColumn[str, DownloadRow](lambda key: DownloadRow(actions, downloads[key]), spacing=6)

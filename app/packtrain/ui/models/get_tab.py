@@ -18,6 +18,8 @@ from packtrain.units import format_size
 
 
 class GetTab(QWidget):
+    """The tab that suggests models, and searches the hub for others."""
+
     def __init__(self, actions: ModelActions) -> None:
         super().__init__()
         self._actions = actions

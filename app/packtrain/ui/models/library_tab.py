@@ -23,6 +23,8 @@ HINT = "Drop GGUF files or folders here to add them. They stay where they are."
 
 
 class LibraryTab(QWidget):
+    """The tab that lists the models at hand."""
+
     def __init__(self, actions: ModelActions) -> None:
         super().__init__()
         self._actions = actions

@@ -26,7 +26,7 @@ class _MutedAfterFirst(QStyledItemDelegate):
 
 
 class Table(QTreeWidget, Generic[V]):
-    """A row for each value. The first column takes the spare room."""
+    """A table with a row for each value. The first column takes the spare room."""
 
     def __init__(self, name: str, on_choose: Callable[[V], object], *, one_click: bool = True) -> None:
         super().__init__()

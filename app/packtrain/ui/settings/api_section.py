@@ -14,6 +14,8 @@ UNENCRYPTED = (
 
 
 class ApiSection(Frame):
+    """The settings of the HTTP API."""
+
     def __init__(self, actions: ServeActions) -> None:
         super().__init__("card")
         self.switch = TickBox("Serve an OpenAI-compatible API", lambda on: actions.change(serves_api=on))

@@ -28,6 +28,8 @@ _IDLE_TIMES = {
 
 
 class SettingsDialog(Dialog):
+    """The dialog with all the settings."""
+
     def __init__(self, parent: QWidget, actions: SettingsActions, serving: ServeActions) -> None:
         super().__init__(parent, "Settings", 820, actions.close)
         self.name = TextField("Name, as other computers see it", actions.rename)

@@ -1,3 +1,5 @@
+"""The library's part of the Settings dialog."""
+
 from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
@@ -11,6 +13,8 @@ from packtrain.ui.look.layouts import SPACE, Frame, KeyedColumn, SnugScroller, c
 
 
 class FolderRow(QWidget):
+    """One folder or file, with a button to take it off the list."""
+
     def __init__(self, actions: SettingsActions, path: str) -> None:
         super().__init__()
         self.remove = Button(
@@ -24,6 +28,8 @@ class FolderRow(QWidget):
 
 
 class LibraryFolders(Frame):
+    """The folders and files that the user has added to the library."""
+
     def __init__(self, actions: SettingsActions) -> None:
         super().__init__("card")
         self.rows = KeyedColumn[str, FolderRow](lambda path: FolderRow(actions, path), spacing=0)

@@ -18,6 +18,8 @@ PURPOSE = "Weights from other computers are kept, so each is sent only once."
 
 
 class StoreSection(Frame):
+    """The store's contents, limit and folder."""
+
     def __init__(self, actions: SettingsActions) -> None:
         super().__init__("card")
         self.usage = Line()
