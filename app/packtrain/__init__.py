@@ -14,7 +14,7 @@ os.environ["LLAMA_CPP_LIB_PATH"] = os.environ["MTMD_CPP_LIB"] = ENGINE_FOLDER
 # Each is imported when it is first used.
 _MODULES = {
     "Computer": "node.events",
-    "Llama": "engine.compat.llama",
+    "Llama": "engine.llama",
     "Model": "api.model",
     "PacktrainError": "errors",
     "Reply": "api.model",
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from packtrain.api.discovery import discover
     from packtrain.api.model import Model, Reply, load
     from packtrain.api.rpc_server import RpcServer, start_rpc_server
-    from packtrain.engine.compat.llama import Llama
+    from packtrain.engine.llama import Llama
     from packtrain.errors import PacktrainError
     from packtrain.node.events import Computer
 else:

@@ -128,6 +128,8 @@ def test_llama_cpps_own_features_work_across_a_split(llama, servers):
         each.eval([80])
     assert np.array_equal(here.last_logits(), split.last_logits())
 
+    # The name under which 0.1.0 wrote it.
+    assert pickle.loads(b"cpacktrain.engine.llama\nLlama\n.") is type(split)
     with contextlib.closing(pickle.loads(pickle.dumps(split))) as copy:
         assert (places(copy), story(copy)) == (places(split), story(here))
 

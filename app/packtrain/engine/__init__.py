@@ -1,1 +1,1 @@
-"""Everything that loads native code. It runs in child processes only."""
+"""Everything that loads native code. All but `Llama` runs in child processes."""

@@ -1,4 +1,4 @@
-"""The public `Llama`."""
+"""The public `Llama`, which runs in the caller's own process. Pickles name this module, so it stays here."""
 
 import atexit
 import contextlib
@@ -12,15 +12,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from packtrain.engine.native.placed_llama import (
-    PlacedLlama,  # before llama_cpp, so that it finds our libraries
-)
+# Before llama_cpp, so that it finds our libraries.
+from packtrain.engine.native.placed_llama import PlacedLlama
 
 # isort: split
 import llama_cpp
 from llama_cpp._internals import LlamaContext
 
-from packtrain.engine.compat.placement import LlamaPlacement
+from packtrain.engine.llama_placement import LlamaPlacement
 from packtrain.engine.remote.devices import RemoteDevices
 from packtrain.errors import PacktrainError
 from packtrain.models.files import parts_of

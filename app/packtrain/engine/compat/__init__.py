@@ -1,1 +1,0 @@
-"""`packtrain.Llama`, the drop-in for llama-cpp-python's. It runs in the caller's own process."""
