@@ -3,10 +3,11 @@
 from packtrain import __version__
 from packtrain.errors import PacktrainError
 from packtrain.models.downloaded import folder_of
-from packtrain.models.hub import Arrived, GetVariant, Hub, OnProgress
+from packtrain.models.hub import Arrived, GetVariant, Hub
 from packtrain.models.library import Library
 from packtrain.models.repositories import Variant
 from packtrain.processes.probe import knows_architecture
+from packtrain.protocol.framing import OnProgress
 from packtrain.storage.home import Home
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 
 from msgspec import Struct
 from typing_extensions import TypeForm
@@ -13,10 +12,8 @@ from packtrain.models.summary import Summary
 from packtrain.processes.child import child_process
 from packtrain.processes.roles import Role
 from packtrain.processes.runner_session import receive_after_progress
-from packtrain.protocol.framing import M, Message, Progress
+from packtrain.protocol.framing import M, Message, OnProgress
 from packtrain.storage.home import Home
-
-OnProgress = Callable[[Progress], object]
 
 
 class AccessToken(Message, frozen=True):

@@ -9,6 +9,7 @@ from packtrain.models.repositories import Variant
 from packtrain.models.summary import SUMMARY_BYTES, summarise
 from packtrain.models.transfer import check_disk, transfer
 from packtrain.processes.parent import Parent
+from packtrain.protocol.framing import OnProgress
 from packtrain.storage.home import DISK_RESERVE
 from packtrain.units import format_size
 
@@ -38,7 +39,7 @@ def run_hub(parent: Parent) -> None:
             parent.send(hub.Arrived())
 
 
-def _download(client: HubClient, variant: Variant, models: Path, on_progress: hub.OnProgress) -> None:
+def _download(client: HubClient, variant: Variant, models: Path, on_progress: OnProgress) -> None:
     folder = downloaded.folder_of(variant, models)
     with downloaded.claimed(variant, models):
         earlier = downloaded.recorded_in(folder)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -21,7 +21,7 @@ from packtrain.planning.values.names import LOCAL
 from packtrain.processes.probe import read_model
 from packtrain.protocol.content import Chunking, Manifest, chunk_hash
 from packtrain.protocol.engine import ModelHeader
-from packtrain.protocol.framing import Progress
+from packtrain.protocol.framing import OnProgress, Progress
 from packtrain.storage.chunk_files import ChunkFiles, map_chunks
 from packtrain.storage.database import Database
 from packtrain.storage.file_state import Stamp, file_id, stamp_of
@@ -185,7 +185,7 @@ class Library:
         known = self._remembered.get(f"manifest {_key(paths)}", tuple[Stamp, Manifest])
         return known[1] if known and known[0] == stamp_of(paths) else None
 
-    async def manifest(self, paths: tuple[str, ...], on_progress: Callable[[Progress], object]) -> Manifest:
+    async def manifest(self, paths: tuple[str, ...], on_progress: OnProgress) -> Manifest:
         """The hashes of a model's chunks, which are remembered while the files are unchanged."""
         if manifest := self.known_manifest(paths):
             return manifest

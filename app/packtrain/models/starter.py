@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from packtrain.models.hub import Arrived, GetStarter, Hub, OnProgress
-from packtrain.protocol.framing import Progress
+from packtrain.models.hub import Arrived, GetStarter, Hub
+from packtrain.protocol.framing import OnProgress, Progress
 from packtrain.storage.home import Home
 
 STARTER = "starter"

@@ -7,11 +7,10 @@ from filelock import FileLock
 
 from packtrain.errors import PacktrainError
 from packtrain.models.convert import convert_smollm
-from packtrain.models.hub import OnProgress
 from packtrain.models.hub_client import HubClient
 from packtrain.models.repositories import HubFile, Variant
 from packtrain.models.transfer import check_disk, transfer
-from packtrain.protocol.framing import Progress
+from packtrain.protocol.framing import OnProgress, Progress
 from packtrain.units import MB, format_size
 
 SOURCE = Variant(

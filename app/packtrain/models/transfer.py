@@ -10,10 +10,9 @@ from pathlib import Path
 
 from packtrain.errors import PacktrainError
 from packtrain.models.downloaded import final_path, partial_path, size_of
-from packtrain.models.hub import OnProgress
 from packtrain.models.hub_client import HubClient, InterruptedTransferError, RateLimitedError
 from packtrain.models.repositories import HubFile, Variant
-from packtrain.protocol.framing import Progress
+from packtrain.protocol.framing import OnProgress, Progress
 from packtrain.units import MB, format_size
 
 REPORT_EVERY_S = 0.2

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 from typing_extensions import TypeForm
@@ -24,7 +24,7 @@ from packtrain.planning.values.computers import Device
 from packtrain.planning.values.names import clean_name
 from packtrain.processes.runner_session import receive_after_progress
 from packtrain.protocol.engine import Inventory
-from packtrain.protocol.framing import M, Message, Progress, sanitised_text
+from packtrain.protocol.framing import M, Message, OnProgress, Progress, sanitised_text
 from packtrain.protocol.gate import SILENCE_LIMIT_S, Address, AskStatus, Contact
 from packtrain.storage.database import Database
 from packtrain.storage.home import Home
@@ -52,7 +52,7 @@ class PairedLink:
         contact: Contact,
         peers: Peers,
         neighbours: Neighbours,
-        on_progress: Callable[[Progress], object] = lambda progress: None,
+        on_progress: OnProgress = lambda progress: None,
     ) -> None:
         self.contact = contact
         # What it calls itself. Untrusted.

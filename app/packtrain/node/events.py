@@ -194,4 +194,5 @@ Event = (
     | PromptProgress
     | Text
 )
+# A front end gives one to its Node. The window's ends in `StateKeeper.take`, and a command's in its Run.
 Emit = Callable[[Event], None]

@@ -6,7 +6,7 @@ CHILD_FLAG = "--child"
 
 
 class Role(StrEnum):
-    """What a child is started to do, with `--child`."""
+    """What a child is started to do. `launch.run_child` leads to the code of each."""
 
     CHECKUP = "checkup"
     GATE = "gate"

@@ -15,7 +15,7 @@ from packtrain.planning.values.plan import Memory, Plan
 from packtrain.processes.child import child_process
 from packtrain.processes.roles import Role
 from packtrain.protocol.content import Manifest
-from packtrain.protocol.framing import M, Message, Progress, sanitised_problem
+from packtrain.protocol.framing import M, Message, OnProgress, Progress, sanitised_problem
 from packtrain.protocol.gate import Reserve
 from packtrain.protocol.runner import (
     OWNER,
@@ -74,7 +74,7 @@ class RunnerSession:
         return next((each.scope for each in self._requests.values()), None)
 
     async def request(self, request: Request, stop: asyncio.Event) -> AsyncGenerator[ReplyEvent, None]:
-        """Its events, which end with Done or raise. Setting `stop`, or closing this, stops it."""
+        """Sends a request, and yields its events until Done. Setting `stop`, or closing this, stops it."""
         if self._gone:
             raise self._gone
         if request.id in self._requests or len(self._requests) >= MOST_REQUESTS:
@@ -149,13 +149,14 @@ def _size_of(request: Request) -> str:
 async def child_runner(
     load: Load,
     reserve: Callable[[Reserve], Awaitable[object]],
-    get_weights: Callable[[], Awaitable[Manifest | None]],
-    on_progress: Callable[[Progress], object],
+    wait_for_files: Callable[[], Awaitable[Manifest | None]],
+    on_progress: OnProgress,
 ) -> AsyncIterator[RunnerSession]:
     """Starts a runner on this computer, for its owner or for a borrower, and loads the model in it.
 
+    The other side is `run_runner`, in engine/runner/main.py.
     `reserve` hears what the dry run needs, and may refuse; later, with a pid, what the load has taken.
-    `get_weights` returns once the files are whole, with their manifest if lenders need it.
+    `wait_for_files` returns once the files are whole, with their manifest if lenders need it.
     """
     plan = load.plan
 
@@ -165,7 +166,7 @@ async def child_runner(
     async def approve(confirmed: Confirmed) -> Proceed:
         _check_room(plan, confirmed.memory)
         await reserve(Reserve(needs(confirmed.memory), {}))
-        return Proceed(await get_weights())
+        return Proceed(await wait_for_files())
 
     async with child_process(Role.RUNNER) as runner:
         runner.send(load)
@@ -201,7 +202,7 @@ class UnloadedError(PacktrainError):
 async def receive_after_progress(
     stream: Stream,
     answer: TypeForm[M],
-    on_progress: Callable[[Progress], object],
+    on_progress: OnProgress,
     silence_s: float | None = None,
 ) -> M:
     """Passes Progress on until the answer comes. Raises TimeoutError after `silence_s` of nothing."""

@@ -2,6 +2,7 @@
 
 import functools
 import struct
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, cast
 
 import msgspec
@@ -50,6 +51,7 @@ class Progress(Message, frozen=True):
     fraction: Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
+OnProgress = Callable[[Progress], object]
 M = TypeVar("M", bound=Message)
 
 

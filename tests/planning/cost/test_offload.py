@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from packtrain.engine.runner.loading import _slots
+from packtrain.engine.runner.loading import _device_list
 from packtrain.planning.advice import reasons_for_idle_devices
 from packtrain.planning.cost.offload import prompt_gpu
 from packtrain.planning.planner import make_plan
@@ -77,7 +77,7 @@ def test_the_best_gpu_is_listed_first_for_the_engine():
     plan = plan_on(MIXTURE, replace(USUAL, split=split, rules=(Rule("exps", "local/CPU"),)), local=devices)
 
     assert prompt_gpu(plan.layout).name == "CUDA1"
-    assert _slots(plan) == [("local/CUDA1", 0), ("local/CUDA0", 16), ("local/CUDA1", 17)]
+    assert _device_list(plan) == [("local/CUDA1", 0), ("local/CUDA0", 16), ("local/CUDA1", 17)]
 
 
 def test_offload_is_predicted_exactly_where_the_engine_is_not_given_the_cpu():
@@ -87,7 +87,7 @@ def test_offload_is_predicted_exactly_where_the_engine_is_not_given_the_cpu():
         for rules in ((Rule("exps", "local/CPU"),), (Rule(r"blk\.0\.", "local/CPU"),)):
             split = tuple((each, 1) for each in ("local/CUDA0", *names))
             plan = plan_on(MIXTURE, replace(USUAL, split=split, rules=rules), **nodes)
-            is_listed = "local/CPU" in dict(_slots(plan))
+            is_listed = "local/CPU" in dict(_device_list(plan))
             assert is_listed == (prompt_gpu(plan.layout) is None), (names, rules)
             seen.add(is_listed)
     assert seen == {False, True}

@@ -29,14 +29,14 @@ def load(
 ) -> EngineModel:
     """Loads the model as planned. `handles` are by device id."""
     layout, options, tuning = plan.layout, plan.options, plan.options.tuning
-    slots = _slots(plan)
+    entries = _device_list(plan)
     overrides = [(each.tensors, handles[each.device.id]) for each in layout.overrides]
     with engine_errors_explained("The model could not be loaded"):
         return EngineModel(
             path,
-            devices=[handles[device_id] for device_id, _ in slots],
-            tensor_split=[count for _, count in slots],
-            n_gpu_layers=sum(count for _, count in slots),
+            devices=[handles[device_id] for device_id, _ in entries],
+            tensor_split=[count for _, count in entries],
+            n_gpu_layers=sum(count for _, count in entries),
             # Any override, even of nothing, turns off the engine's pipelining. That keeps four copies of
             # every input, and gains nothing with one batch in flight.
             overrides=overrides or [((), handles[layout.runner_cpu.id])],
@@ -74,7 +74,7 @@ def report_placement(
     return tuple(placed)
 
 
-def _slots(plan: Plan) -> list[tuple[str, int]]:
+def _device_list(plan: Plan) -> list[tuple[str, int]]:
     """The engine's list of devices, each with its number of layers. The output layer counts as the last.
 
     10 layers on `gpu` here, then 22 and the output layer on `desk`, are [(gpu, 10), (desk, 23)]. With those
@@ -82,33 +82,33 @@ def _slots(plan: Plan) -> list[tuple[str, int]]:
     A device that has only overridden tensors is listed with 0. So is a GPU that must come first, because a
     prompt copies weights from RAM to the first one: [(fast, 0), (slow, 16), (fast, 17)].
     """
-    layout, slots = plan.layout, _layer_slots(plan)
+    layout, entries = plan.layout, _layer_entries(plan)
     beside_runner = {each.id for each in layout.devices_on(layout.runs_on)}
-    if (gpu := prompt_gpu(layout)) and gpu.id != next(each for each, _ in slots if each in beside_runner):
-        return [(gpu.id, 0), *slots]
-    return slots
+    if (gpu := prompt_gpu(layout)) and gpu.id != next(each for each, _ in entries if each in beside_runner):
+        return [(gpu.id, 0), *entries]
+    return entries
 
 
-def _layer_slots(plan: Plan) -> list[tuple[str, int]]:
+def _layer_entries(plan: Plan) -> list[tuple[str, int]]:
     """The engine divides the last so many layers, then the output layer, among devices in this order."""
     layout = plan.layout
-    slots = [(stage.device.id, stage.layers) for stage in layout.stages]
-    if slots[-1][0] == layout.output.id:
-        slots[-1] = (layout.output.id, slots[-1][1] + 1)
+    entries = [(stage.device.id, stage.layers) for stage in layout.stages]
+    if entries[-1][0] == layout.output.id:
+        entries[-1] = (layout.output.id, entries[-1][1] + 1)
     else:
-        slots.append((layout.output.id, 1))
-    listed = {layout.runner_cpu.id, *(device_id for device_id, _ in slots)}
+        entries.append((layout.output.id, 1))
+    listed = {layout.runner_cpu.id, *(device_id for device_id, _ in entries)}
     unlisted = [(each.id, 0) for each in layout.devices if each.id not in listed]
-    if slots[0][0] != layout.runner_cpu.id:
-        return unlisted + slots
-    # Layers that no slot has stay on the CPU. Only those can be repacked, or borrow a GPU for a prompt.
-    others = unlisted + slots[1:]
+    if entries[0][0] != layout.runner_cpu.id:
+        return unlisted + entries
+    # Layers that no entry has stay on the CPU. Only those can be repacked, or borrow a GPU for a prompt.
+    others = unlisted + entries[1:]
     if not layout.lenders or len(others) > MAX_DEVICES:
         return others
-    # Unless every layer has a slot, a prompt crosses each boundary twice. But if so, tensors that are away
+    # Unless every layer has an entry, a prompt crosses each boundary twice. But if so, tensors that are away
     # from their layer cost twice the round trips.
     if not layout.overrides and not plan.options.tuning.repack:
-        return unlisted + slots
+        return unlisted + entries
     # An unlisted CPU may have its attention done by a lender, which fetches the KV cache for every token.
     return others if layout.output.id == layout.runner_cpu.id else [*others, (layout.runner_cpu.id, 0)]
 

@@ -104,6 +104,7 @@ class LoadReporter:
 
 
 def run_runner(parent: Parent) -> None:
+    """Loads the model for `child_runner`, then serves the requests of a RunnerSession, one at a time."""
     load = parent.receive(Load)
     remote = PlannedDevices(load, parent.fail)
     inbox = Inbox(parent, remote)

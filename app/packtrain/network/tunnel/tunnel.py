@@ -69,6 +69,7 @@ def sizes_for_log(bytes_by_device: dict[str, int]) -> str:
 class Tunnel:
     """A lease on a paired computer, with its three connections: heartbeats, RPC requests and weights.
 
+    The other side is the gate's LeaseService.
     `fail` hears why it was lost. Unless that ends the process, a method at work then raises the same.
     """
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from packtrain.errors import PacktrainError
 from packtrain.models import downloaded
 from packtrain.models.getting import check_usable, download
-from packtrain.models.hub import Hub, OnProgress
+from packtrain.models.hub import Hub
 from packtrain.models.library import Library
 from packtrain.models.prospects import best_variant
 from packtrain.models.repositories import Variant, parse_reference, variant_named
@@ -21,6 +21,7 @@ from packtrain.node.events import Download, DownloadsChanged, Emit
 from packtrain.planning.values.computers import Site
 from packtrain.planning.values.names import LOCAL, clean_model_name
 from packtrain.processes.runner_session import receive_after_progress
+from packtrain.protocol.framing import OnProgress
 from packtrain.protocol.hosting import Downloaded, DownloadModel
 from packtrain.storage.home import Home
 from packtrain.storage.remembered import Remembered

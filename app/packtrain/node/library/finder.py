@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from packtrain.node.computers.lender import Lender
 from packtrain.node.computers.pool import Pool
 from packtrain.planning.values.names import LOCAL, clean_model_name, same_name
 from packtrain.protocol.engine import ModelHeader
-from packtrain.protocol.framing import Progress
+from packtrain.protocol.framing import OnProgress
 from packtrain.protocol.hosting import DescribeModel, ListModels, Models
 from packtrain.storage.home import Home
 from packtrain.system.awake import staying_awake
@@ -55,9 +54,7 @@ class ListedModel(Struct, frozen=True):
 class ModelFinder:
     """Lists and opens the models of this computer and of its lenders."""
 
-    def __init__(
-        self, home: Home, library: Library, pool: Pool, on_progress: Callable[[Progress], None]
-    ) -> None:
+    def __init__(self, home: Home, library: Library, pool: Pool, on_progress: OnProgress) -> None:
         self.library = library
         self._home = home
         self._pool = pool

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Any, cast
 
 from typing_extensions import TypeForm
@@ -13,7 +13,7 @@ from packtrain.network.links import connect, connect_blocking, lost_link
 from packtrain.processes.channel import Channel, SocketChannel
 from packtrain.processes.runner_session import RunnerSession
 from packtrain.protocol.content import Manifest, OfferModel
-from packtrain.protocol.framing import M, Message, Progress, sanitised_text
+from packtrain.protocol.framing import M, Message, OnProgress, Progress, sanitised_text
 from packtrain.protocol.gate import SILENCE_LIMIT_S, Contact, Heartbeat, Service
 from packtrain.protocol.hosting import Eject, Ejected, HostModel, SupplyNeeded
 from packtrain.protocol.runner import Loaded, ReplyPart
@@ -86,9 +86,9 @@ async def hosted_runner(
     computer: Contact,
     request: HostModel,
     paths: tuple[str, ...],
-    on_progress: Callable[[Progress], None],
+    on_progress: OnProgress,
 ) -> AsyncIterator[RunnerSession]:
-    """Loads a model on that node, or attaches to it. Leaving only detaches: it stays loaded there."""
+    """Has that node's HostingService load a model, or attaches to it. Leaving only detaches."""
     channel = (await connect(identity, computer)).channel
     link = HostedLink(
         channel, computer.name, tuple(each.id for each in request.plan.layout.devices_on(computer.name))

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from packtrain.errors import PacktrainError
@@ -18,13 +18,11 @@ from packtrain.planning.values.split import node_named_in
 from packtrain.processes.child import ChildDiedError
 from packtrain.processes.runner_session import RunnerSession, child_runner
 from packtrain.protocol.content import Manifest
-from packtrain.protocol.framing import Progress
+from packtrain.protocol.framing import OnProgress
 from packtrain.protocol.hosting import HostModel
 from packtrain.protocol.runner import Load
 from packtrain.storage.file_state import check_unchanged
 from packtrain.system.tasks import cancel
-
-Report = Callable[[Progress], None]
 
 
 @dataclass(frozen=True)
@@ -38,9 +36,11 @@ class Launcher:
     sharing: GateClient
 
     def launch(
-        self, model: FoundModel, plan: Plan, report: Report
+        self, model: FoundModel, plan: Plan, report: OnProgress
     ) -> contextlib.AbstractAsyncContextManager[RunnerSession]:
-        return (self._here if plan.layout.runs_on == LOCAL else self._there)(model, plan, report)
+        return (self._launch_here if plan.layout.runs_on == LOCAL else self._launch_there)(
+            model, plan, report
+        )
 
     def note_failure(self, plan: Plan, error: PacktrainError, *, was_loaded: bool) -> None:
         """Has whichever device or server may be to blame checked before its next use."""
@@ -50,7 +50,9 @@ class Launcher:
             self.pool.servers.get(name).lose(error)  # only a runner can tell, as it has the one link
 
     @contextlib.asynccontextmanager
-    async def _here(self, model: FoundModel, plan: Plan, report: Report) -> AsyncIterator[RunnerSession]:
+    async def _launch_here(
+        self, model: FoundModel, plan: Plan, report: OnProgress
+    ) -> AsyncIterator[RunnerSession]:
         lenders = tuple(self.pool.lender(node).contact for node in plan.layout.lenders if not is_server(node))
         servers = [self.pool.servers.get(name) for name in plan.layout.servers]
 
@@ -68,7 +70,9 @@ class Launcher:
             yield await resources.enter_async_context(child_runner(load, reserve, lambda: hashing, report))
 
     @contextlib.asynccontextmanager
-    async def _there(self, model: FoundModel, plan: Plan, report: Report) -> AsyncIterator[RunnerSession]:
+    async def _launch_there(
+        self, model: FoundModel, plan: Plan, report: OnProgress
+    ) -> AsyncIterator[RunnerSession]:
         layout = plan.layout
         request = HostModel(
             (self.local.inventory or await self.local.refresh()).engine_version,

@@ -133,7 +133,7 @@ class LoadedModel:
         return self._closed.is_set()
 
     async def load(self, snapshot: PoolSnapshot, plan: Plan) -> ActiveModel:
-        """The first load. If it fails, the model is closed."""
+        """Starts its first runner. If it fails, the model is closed."""
 
         async def load() -> ActiveModel:
             async with self._reloading:
@@ -234,7 +234,7 @@ class LoadedModel:
             self._set_state(replace(self.state, step=None))
 
     async def close(self, eject: Eject | None) -> None:
-        """Without `eject`, a runner on another computer stays loaded there."""
+        """Ends it for good. Without `eject`, a runner on another computer stays loaded there."""
         self._closed.set()
         await self._awaiting_return.close()
         async with self._reloading:

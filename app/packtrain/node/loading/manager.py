@@ -141,7 +141,7 @@ class ModelManager:
         return await _planned(await self.take_snapshot(model, placement), placement)
 
     async def load(self, planned: PlannedLoad, on_begin: Callable[[], object] = lambda: None) -> ActiveModel:
-        """The user's own load. It lets a program's reply end, unless that is waiting for a computer.
+        """Loads a model for the user. It lets a program's reply end, unless that is waiting for a computer.
 
         The model before it stays as it is until `on_begin` is called.
         """
@@ -231,7 +231,7 @@ class ModelManager:
         await self._close(Eject())
 
     async def close(self) -> None:
-        """A model on another computer stays loaded there."""
+        """Unloads the model, unless it runs on another computer, where it stays loaded."""
         await self._close(eject=None)
 
     async def eject_from(self, name: str | None = None) -> list[tuple[str, str]]:
@@ -287,7 +287,7 @@ class ModelManager:
             await self._replace(planned)
 
     async def _replace(self, planned: PlannedLoad) -> ActiveModel:
-        """A model that does not fit leaves the loaded one as it is."""
+        """Closes the loaded model and loads the planned one. One that does not fit changes nothing."""
         snapshot, plan, placement = planned
         if plan.refusal:
             raise PacktrainError(plan.refusal)

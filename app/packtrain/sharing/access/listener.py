@@ -27,7 +27,10 @@ RESET_WAIT_S = 0.2
 
 
 class GateServices(NamedTuple):
-    """Who gets in, and what serves each kind of caller. The bytes are a caller's certificate."""
+    """Who gets in, and what serves each kind of caller. The bytes are a caller's certificate.
+
+    `share`, in sharing/main.py, fills it from the OwnerService and the BorrowerService.
+    """
 
     borrowers: Callable[[], Iterable[bytes]]
     serve_pairing: Callable[[Channel], Awaitable[None]]

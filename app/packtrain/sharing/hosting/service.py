@@ -19,7 +19,7 @@ from packtrain.processes.channel import Channel, SocketChannel
 from packtrain.processes.child import ChildDiedError
 from packtrain.processes.runner_session import child_runner
 from packtrain.protocol.content import FetchModel, Manifest, Transfer
-from packtrain.protocol.framing import Progress, sanitised_text
+from packtrain.protocol.framing import OnProgress, Progress, sanitised_text
 from packtrain.protocol.gate import HEARTBEAT_S, SILENCE_LIMIT_S, Contact, Heartbeat, Reserve, Service
 from packtrain.protocol.hosting import Eject, HostModel, Running, SupplyNeeded
 from packtrain.protocol.runner import Load, Request, Stop
@@ -36,8 +36,6 @@ log = logging.getLogger(__name__)
 
 # The holder reports its progress all the while that it hashes.
 HOLDER_SILENCE_LIMIT_S = 30.0
-
-Report = Callable[[Progress], None]
 
 
 class HostingService:
@@ -123,7 +121,7 @@ class HostingService:
         return model
 
     async def _identify(
-        self, request: HostModel, holder: Contact | None, report: Report
+        self, request: HostModel, holder: Contact | None, report: OnProgress
     ) -> tuple[Manifest, SocketChannel | None]:
         if request.manifest:
             return request.manifest, None
@@ -138,9 +136,7 @@ class HostingService:
         model = await listed_model(self._gate, request.header.name)
         return await self._gate.library.manifest(model.paths, report), None
 
-    def _ask_holder(
-        self, holder: Contact, name: str, report: Callable[[Progress], object]
-    ) -> tuple[Manifest, SocketChannel]:
+    def _ask_holder(self, holder: Contact, name: str, report: OnProgress) -> tuple[Manifest, SocketChannel]:
         with contextlib.ExitStack() as on_failure:
             link = on_failure.enter_context(
                 contextlib.closing(connect_blocking(self._gate.identity, holder, Service.BULK))
@@ -161,7 +157,7 @@ class HostingService:
         request: HostModel,
         manifest: Manifest,
         open_supply: Callable[[ChunkReceiver], None],
-        report: Report,
+        report: OnProgress,
     ) -> HostedModel:
         gate, plan, name = self._gate, request.plan, clean_model_name(request.header.name)
         here = plan.layout.runs_on
@@ -196,7 +192,7 @@ class HostingService:
                 else:
                     await gate.ledger.reserve(account, needs.bytes_by_device)
 
-            async def get_weights() -> Manifest | None:
+            async def wait_for_files() -> Manifest | None:
                 await gather(every, lambda done: report(Progress(f"Sending the model to {here}", done)))
                 return manifest if lenders else None
 
@@ -215,7 +211,9 @@ class HostingService:
                     self._within_limits(plan),
                     lenders,
                 )
-                runner = await resources.enter_async_context(child_runner(load, reserve, get_weights, report))
+                runner = await resources.enter_async_context(
+                    child_runner(load, reserve, wait_for_files, report)
+                )
                 receiver.close()
                 transfers = (
                     Transfer(here, receiver.received_bytes, receiver.receiving_s),
