@@ -6,9 +6,17 @@ import signal
 import pytest
 
 from packtrain.errors import PacktrainError
-from packtrain.node.events import LoadProgress, ModelChanged, OriginalPlanAvailable, Recovering, Text
+from packtrain.node.events import (
+    LoadProgress,
+    ModelChanged,
+    OriginalPlanAvailable,
+    Recovering,
+    SwitchBackFailed,
+    Text,
+)
 from packtrain.node.loading import fault_count, recovery
 from packtrain.node.loading.model_state import Lost, Ready, Waiting
+from packtrain.protocol.runner import OWNER, ChatMessage, Generate, Token
 from packtrain.units import MB
 from tests.faults.counting_model import counted, write_counting_model
 from tests.faults.rig import signal_all
@@ -173,6 +181,63 @@ async def test_a_program_is_switched_back_unasked(node, desk, model, monkeypatch
     assert devices(node) == ["local/CPU"]
     await asyncio.to_thread(desk.share)
     await eventually(lambda: node.manager.active and "desk/CPU" in devices(node))
+
+
+async def test_a_switch_back_that_fails_is_reported_and_replies_go_on(node, desk, model, monkeypatch):
+    monkeypatch.setattr(recovery, "RETURN_LOOK_EVERY_S", 0.2)
+    node.manager.policy.switches_back = True
+    once(node, is_starting, lambda: kill_gate(desk))
+    await load(node, model, SPLIT)
+    once(node, is_starting, lambda: kill_gate(with_gate(desk)))
+    await asyncio.to_thread(desk.share)
+    [failure] = await eventually(lambda: events_of(node, SwitchBackFailed))
+    assert "could not be had again" in failure.problem and "desk" in failure.problem
+    assert await ask(node, "program") == counted(3) and devices(node) == ["local/CPU"]
+
+
+def ask(node, scope, stop=None):
+    """Starts a request, whose result is its tokens."""
+
+    async def tokens():
+        request = Generate((ChatMessage("user", "Count."),), greedy(3))
+        events = node.manager.generate(scope, lambda model: request, stop or asyncio.Event())
+        return tuple([each.id async for each in events if isinstance(each, Token)])
+
+    return asyncio.create_task(tokens())
+
+
+async def lose_runner(node):
+    children_in_role("runner")[0].kill()
+    await eventually(lambda: not node.manager.active)
+    node.events.clear()
+
+
+async def test_a_reload_outlasts_its_first_caller_if_another_waits_or_a_program_may_try_again(node, model):
+    await load(node, model)
+    await lose_runner(node)
+    once(node, is_starting, (stop := asyncio.Event()).set)
+    assert await asyncio.gather(ask(node, OWNER, stop), ask(node, "program")) == [(), counted(3)]
+    assert len(events_of(node, Recovering)) == 1
+
+    await lose_runner(node)
+    once(node, is_starting, (stop := asyncio.Event()).set)
+    assert await ask(node, "program", stop) == ()
+    await eventually(lambda: node.manager.active, 30)
+
+
+async def test_requests_wait_for_a_computer_together_and_no_wait_outlasts_them(node, desk, model):
+    await load(node, model, "desk=1", run_on="local")
+    kill_gate(desk)
+    await eventually(lambda: not node.manager.active)
+    once(node, lambda event: isinstance(event, Waiting), (stop := asyncio.Event()).set)
+    assert await ask(node, "program", stop) == ()
+    assert isinstance(node.manager.state, Lost)
+
+    node.events.clear()
+    node.manager.policy.patience_s = 1
+    errors = await asyncio.gather(*(ask(node, "program") for _ in range(3)), return_exceptions=True)
+    assert all("not back within 1 s" in str(each) for each in errors)
+    assert len(events_of(node, Waiting)) <= 1
 
 
 def crash_at_every_token(node, role):

@@ -57,7 +57,7 @@ from packtrain.protocol.runner import (
     new_request_id,
 )
 from packtrain.system.awake import staying_awake
-from packtrain.system.tasks import Background, unless_set
+from packtrain.system.tasks import Background, cancel, unless_set
 
 log = logging.getLogger(__name__)
 
@@ -124,6 +124,9 @@ class LoadedModel:
         self._faults = FaultCount()
         # Held while one runner gives way to the next.
         self._reloading = asyncio.Lock()
+        # The latest reload that a request began, and how many requests wait for one.
+        self._reload: asyncio.Task[str] | None = None
+        self._awaiting_reload = 0
         self._closed = asyncio.Event()
         self._resources = contextlib.AsyncExitStack()
         self._listening, self._awaiting_return = Background(), Background()
@@ -142,7 +145,7 @@ class LoadedModel:
                 except FaultError:
                     if not self.recovery.policy.recovers:
                         raise
-                return await self._recover()
+                return await self._recover(time.monotonic())
 
         try:
             return await self._unless_closed(load())
@@ -291,10 +294,11 @@ class LoadedModel:
             self._faults.begin_reply(reply.request.id)
 
     async def _reload_for(self, reply: _Reply | None) -> str:
-        """The first reply to get here reloads for all, and is told what happened. The others only wait.
+        """The first reply to get here begins a reload for all, and is told what happened. The others wait.
 
         They leave in the order that they came, so the reply that was cut is the first in the new runner.
         """
+        since = time.monotonic()
 
         async def reload() -> str:
             async with self._reloading:
@@ -303,13 +307,26 @@ class LoadedModel:
                 self._faults.begin_reply(reply.request.id)
                 fault = self._loss
                 with self._settling():
-                    model = await self._recover()
+                    model = await self._recover(since)
                 # Quietly attaching again, as after the laptop's sleep, is not worth a line.
                 return what_happened(fault, model.plan) if reply.tokens or not model.was_running else ""
 
-        return await self._unless_closed(reload())
+        self._awaiting_reload += 1
+        try:
+            while self._reload and not self._reload.done():
+                await asyncio.wait([self._reload])
+            self._reload = asyncio.create_task(self._unless_closed(reload()))
+            return await asyncio.shield(self._reload)
+        finally:
+            self._awaiting_reload -= 1
+            # A program that hangs up leaves a load running, since its next try would only repeat it.
+            is_waiting = isinstance(self.state, Reloading) and isinstance(self.state.step, Waiting)
+            is_unwanted = is_waiting or (reply and reply.request.scope == OWNER)
+            if self._reload and is_unwanted and not self._awaiting_reload:
+                await cancel(self._reload)
 
-    async def _recover(self) -> ActiveModel:
+    async def _recover(self, since: float) -> ActiveModel:
+        """`since` is when the wait for it began, so that requests which wait together give up together."""
         cause = self._loss.cause
         await self._awaiting_return.close()
         while True:
@@ -322,11 +339,13 @@ class LoadedModel:
             self._emit(Recovering(problem, lost))
             self._set_state(Reloading(self._last_seen, "recovering", lost))
             # A device gets a second chance. After that, the rest are tried without it.
-            found = await self.recovery.wait_for_plan(cause, fault.lost if faults > 1 else (), self._report)
+            suspects = fault.lost if faults > 1 else ()
+            found = await self.recovery.wait_for_plan(cause, suspects, since, self._report)
             with contextlib.suppress(PacktrainError):  # it is now the loss
                 model = await self._start(*found)
                 self._awaiting_return.start(self._offer_original(model))
                 return model
+            since = time.monotonic()
 
     async def _offer_original(self, model: ActiveModel) -> None:
         with contextlib.suppress(UnloadedError):
@@ -400,6 +419,8 @@ class LoadedModel:
     def _report(self, step: Progress | Waiting) -> None:
         if isinstance(step, Progress):
             self._faults.note_step(step)
+        elif self._reload and not self._awaiting_reload:
+            self._reload.cancel()  # nobody is left to wait for a computer
         if isinstance(self.state, Reloading):
             self._set_state(replace(self.state, step=step))
         self._emit(LoadProgress(step) if isinstance(step, Progress) else step)

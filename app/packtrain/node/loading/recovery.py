@@ -97,10 +97,10 @@ class Recovery:
     agreed: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def wait_for_plan(
-        self, cause: str, suspects: tuple[str, ...], on_waiting: Callable[[Waiting], object]
+        self, cause: str, suspects: tuple[str, ...], since: float, on_waiting: Callable[[Waiting], object]
     ) -> tuple[PoolSnapshot, Plan]:
         """The best plan that fits and needs no long transfer, without the `suspects` if there is one."""
-        started, shown, patience_s = time.monotonic(), None, self.policy.patience_s
+        shown, patience_s = None, self.policy.patience_s
         self.agreed.clear()
         while True:
             try:
@@ -116,7 +116,7 @@ class Recovery:
                 waiting = Waiting(reason, plan)
             except PacktrainError as error:
                 waiting = Waiting(error.problem)
-            if patience_s is not None and time.monotonic() - started >= patience_s:
+            if patience_s is not None and time.monotonic() - since >= patience_s:
                 late = f"{cause}, and the model was not back within {patience_s:.0f} s."
                 raise PacktrainError(waiting.reason.after(late))
             if waiting.reason != shown:
