@@ -178,6 +178,18 @@ async def test_ejecting_ends_a_stream_and_no_backlog_or_retry_loads_the_model_ag
     assert not node.manager.active
 
 
+async def test_an_eject_by_another_program_is_as_final(node, client, computer, tmp_path):
+    await borrow(node, computer("desk"))
+    await load(node, tmp_path / "Mule.gguf", "desk=1", run_on="desk", context_length=LONG_CONTEXT)
+    stream = await ask(client, stream=True)
+    queued = ask(client.with_options(max_retries=2), model="Mule", max_tokens=1)
+    await eventually(lambda: waiting(node) == 1)
+    await node.manager.eject_from("desk")
+    with pytest.raises(openai.InternalServerError, match="send the request again"):
+        await queued
+    await stream.close()
+
+
 async def test_the_users_load_lets_a_programs_reply_end_first(node, client, endings, tmp_path):
     pony = await node.manager.plan(
         str(write_random_model(tmp_path / "Pony.gguf", layers=2)), Placement(threads=1)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from packtrain.errors import PacktrainError
+from packtrain.node.loading.hosted_link import EjectedError
 from packtrain.node.loading.manager import QueueFullError
 from packtrain.node.replies.serving import NoSuchModelError
 from packtrain.processes.runner_session import UnloadedError
@@ -55,7 +56,7 @@ def as_api_error(error: PacktrainError, prompt_field: str = "messages") -> ApiEr
             return ApiError(404, str(error), param="model", code="model_not_found")
         case QueueFullError():
             return ApiError(429, str(error), code="queue_full")
-        case UnloadedError():
+        case UnloadedError() | EjectedError():
             message = "The model was unloaded in Packtrain; send the request again to load it."
             return ApiError(503, message, code="model_unloaded")
         case RejectedError(bad_part="context"):
