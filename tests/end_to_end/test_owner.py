@@ -76,7 +76,10 @@ def test_limits_hold_at_once_and_a_second_borrower_hears_who_has_the_memory(desk
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
-async def test_pairing_closes_with_the_command_that_opened_it(computer, node):
+async def test_pairing_closes_with_the_command_that_opened_it(computer, node, request):
+    # Commands would inherit it if the tests ignored hang-ups, as under nohup.
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, before))
     desk = computer("desk").share()
     for ending in (signal.SIGINT, signal.SIGHUP, signal.SIGKILL):
         command = desk.start("share", "--pair")

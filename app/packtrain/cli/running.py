@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import signal
+import socket
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
@@ -66,6 +67,20 @@ def _on_signals(interrupt: Callable[[], object], terminate: Callable[[], object]
             signal.signal(number, handler)
 
 
+async def _wake_at_signals() -> None:
+    """Without this, the handler of a signal that comes as the loop goes to sleep waits for other news."""
+    reader, writer = socket.socketpair()
+    with reader, writer:
+        reader.setblocking(False)
+        writer.setblocking(False)
+        before = signal.set_wakeup_fd(writer.fileno())
+        try:
+            while True:
+                await asyncio.get_running_loop().sock_recv(reader, 64)
+        finally:
+            signal.set_wakeup_fd(before)
+
+
 def read_input(read: Callable[[], str]) -> str:
     """Reads standard input. That holds up the loop, so meanwhile a signal ends the command directly."""
 
@@ -96,6 +111,8 @@ def on_node(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
             if is_at_work and not output.is_service:
                 run.quit()
 
+        # It ends with the loop.
+        _waking = asyncio.create_task(_wake_at_signals())  # noqa: RUF006
         output.results.on_failure = lambda: soon(give_up)
         with _on_signals(lambda: soon(run.on_interrupt), lambda: soon(run.quit)):
             async with run.node:
