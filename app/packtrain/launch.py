@@ -6,7 +6,8 @@ Imports are late so that each loads only its own libraries, and plain so that Py
 import os
 import sys
 
-from packtrain.errors import INTERRUPTED
+# As `errors` has it, which takes too long to import before Ctrl-C is handled.
+_INTERRUPTED = 130
 
 
 def main() -> None:
@@ -14,9 +15,9 @@ def main() -> None:
         import signal
 
         # Until there is something to wind up. Raised inside a library, it could turn into any other error.
-        signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
+        signal.signal(signal.SIGINT, lambda *_: os._exit(_INTERRUPTED))
     except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        sys.exit(_INTERRUPTED)
     _fill_closed_streams()
     _run()
 

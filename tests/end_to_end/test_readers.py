@@ -155,7 +155,7 @@ def test_closed_streams_give_no_traceback(start, laptop, streams, status, said):
 
 
 @pytest.mark.parametrize(
-    "moment", ["name == 'import' and about[0] == 'packtrain.processes.roles'", "name == 'sqlite3.connect'"]
+    "moment", ["name == 'import' and about[0] == 'msgspec'", "name == 'sqlite3.connect'"]
 )
 def test_ctrl_c_while_a_command_starts_gives_no_traceback(start, laptop, moment):
     code = f"""
