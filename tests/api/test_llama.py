@@ -130,6 +130,7 @@ def test_llama_cpps_own_features_work_across_a_split(llama, servers):
 
     # The name under which 0.1.0 wrote it.
     assert pickle.loads(b"cpacktrain.engine.llama\nLlama\n.") is type(split)
+    assert b"engine" not in pickle.dumps(type(split))
     with contextlib.closing(pickle.loads(pickle.dumps(split))) as copy:
         assert (places(copy), story(copy)) == (places(split), story(here))
 

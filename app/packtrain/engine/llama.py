@@ -1,4 +1,4 @@
-"""The public `Llama`, which runs in the caller's own process. Pickles name this module, so it stays here."""
+"""The public `Llama`, which runs in the caller's own process. Older pickles name this module, so it stays."""
 
 import atexit
 import contextlib
@@ -64,6 +64,7 @@ class Llama(PlacedLlama):
     Losing a server in the middle of a call ends this process, as in llama.cpp.
     """
 
+    __module__ = "packtrain"  # for pickles
     _remote: RemoteDevices | None = None
     _files: FileWatch | None = None
     _is_inherited = False
