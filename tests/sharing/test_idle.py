@@ -1,4 +1,4 @@
-"""A split that nobody uses."""
+"""A model that nobody uses."""
 
 import asyncio
 import contextlib
@@ -49,3 +49,17 @@ async def test_an_idle_split_lets_go_quietly_and_comes_back_but_a_busy_one_stays
     assert len(last_reply(node).tokens) == 3 and not last_reply(node).notes
     assert events_of(node, Recovering) == [Recovering("", ())]
     assert node.manager.active.plan.layout.lenders == ("desk",)
+
+
+async def test_an_idle_model_that_runs_there_goes_and_comes_back_as_quietly(node, computer, tmp_path):
+    desk = await borrow(node, computer("desk"))
+    loaded = await load(node, write_counting_model(tmp_path / "counting.gguf"), "desk=1", run_on="desk")
+    desk.change_settings(idle_unload_s=IDLE_S)
+    await eventually(lambda: not node.manager.active and not desk.sharing.children("runner"))
+    assert node.manager.state == Lost(loaded)
+
+    desk.change_settings(idle_unload_s=1800)
+    await node.chat.send("Count.", greedy(3))
+    assert len(last_reply(node).tokens) == 3 and not last_reply(node).notes
+    assert events_of(node, Recovering) == [Recovering("", ())]
+    assert node.manager.active.plan.layout.runs_on == "desk"
