@@ -109,7 +109,7 @@ def test_the_goal_chooses_between_fast_memory_and_fast_arithmetic(goal, runs_on)
 )
 def test_the_context_suits_the_memory_and_the_model(memory, model, context):
     plan = plan_for({"local": [cpu(memory)]}, model)
-    assert (plan.options.context_length, plan.refusal) == (context, "")
+    assert (plan.options.context_length, plan.refusal) == (context, None)
 
 
 def test_a_few_experts_move_to_ram_for_a_long_context():
@@ -129,8 +129,10 @@ def test_a_dense_model_does_not_leave_the_gpu_for_a_long_context():
 
 def test_a_refusal_says_when_a_lenders_ram_would_help():
     nodes = {"local": [cpu(1)], "desk": [gpu(4)]}
-    assert "desk's CPU and RAM shared too" in plan_for(nodes, model_of([300 * MB] * 30, experts=True)).refusal
-    assert "CPU and RAM" not in plan_for(nodes, model_of([900 * MB] * 30, experts=True)).refusal
+    assert "desk's CPU and RAM shared too" in str(
+        plan_for(nodes, model_of([300 * MB] * 30, experts=True)).refusal
+    )
+    assert "CPU and RAM" not in str(plan_for(nodes, model_of([900 * MB] * 30, experts=True)).refusal)
 
 
 def test_headroom_is_given_up_only_for_a_large_gain():
@@ -192,37 +194,37 @@ def test_other_bad_placements_are_explained(chosen, message):
 def test_a_split_that_does_not_fit_says_which_device_is_short_and_by_how_much():
     plan = plan_for(HOME, split=(("desk/CUDA0", 1),))
     short = (plan.memory["desk/CUDA0"].total - 2 * GB) / GB
-    assert plan.refusal == (
-        f"The model does not fit: desk/CUDA0 is {short:.1f} GB short; it would with the automatic split."
+    assert plan.refusal == Problem(
+        f"The model does not fit: desk/CUDA0 is {short:.1f} GB short", "it would with the automatic split"
     )
 
 
 def test_a_draft_is_the_plan_without_its_refusal():
     arguments = MODEL, pool(MODEL, **HOME), Placement((("desk/CUDA0", 1),))
-    assert draft_plan(*arguments) == replace(make_plan(*arguments), refusal="")
+    assert draft_plan(*arguments) == replace(make_plan(*arguments), refusal=None)
 
 
 def test_unified_memory_an_owners_limit_and_the_local_limit_are_counted_once():
     unified = {"local": [cpu(2), gpu(2, name="MTL0", uses_ram=True)]}
     limited = {"local": [cpu(0.3)], "desk": [cpu(2, allowance_bytes=2 * GB), gpu(2, allowance_bytes=2 * GB)]}
     separate = {"local": [cpu(2), gpu(2)]}
-    assert "does not fit" in plan_for(unified).refusal
-    assert "does not fit" in plan_for(limited).refusal
-    assert "does not fit" in plan_for(separate, local_memory=2 * GB).refusal
+    assert "does not fit" in str(plan_for(unified).refusal)
+    assert "does not fit" in str(plan_for(limited).refusal)
+    assert "does not fit" in str(plan_for(separate, local_memory=2 * GB).refusal)
     assert not plan_for(separate).refusal
 
 
 def test_a_refusal_names_the_limit_that_binds_and_shows_the_faster_of_two_devices_under_it():
     slow = gpu(2, gb_per_s=1, allowance_bytes=GB)
     plan = plan_for({"local": [cpu(0.3)], "desk": [slow, cpu(2, allowance_bytes=GB)]})
-    assert "short under its owner's limit" in plan.refusal
+    assert "short under its owner's limit" in str(plan.refusal)
     assert "desk/CUDA0" not in plan.memory
-    assert "short under your limit" in plan_for({"local": [cpu(64)]}, local_memory=GB).refusal
-    assert "limit" not in plan_for({"local": [cpu(1)]}, local_memory=64 * GB).refusal
+    assert "short under your limit" in str(plan_for({"local": [cpu(64)]}, local_memory=GB).refusal)
+    assert "limit" not in str(plan_for({"local": [cpu(1)]}, local_memory=64 * GB).refusal)
 
 
 def test_no_other_computer_is_suggested_when_the_runners_own_is_short():
-    refusal = plan_for(HOME, run_on="local", local_memory=10 * MB).refusal
+    refusal = str(plan_for(HOME, run_on="local", local_memory=10 * MB).refusal)
     assert "local/CPU is" in refusal
     assert "another computer" not in refusal
 
@@ -232,7 +234,7 @@ def test_the_engines_limit_on_devices_holds_with_rules_too():
     rules = tuple(Rule(rf"blk\.{n}\.attn_norm", f"pc{n}/CUDA0") for n in range(2))
     for chosen in ({}, {"rules": rules}):
         plan = plan_for(nodes, run_on="local", context_length=1024, **chosen)
-        assert (plan.layout.device_count, plan.refusal) == (MAX_DEVICES, "")
+        assert (plan.layout.device_count, plan.refusal) == (MAX_DEVICES, None)
     with pytest.raises(PacktrainError, match="13 devices at once, not 14"):
         plan_for(nodes, split=tuple((f"pc{n}", 1) for n in range(2, 14)), rules=rules)
 
@@ -249,7 +251,7 @@ def test_overflow_fills_every_other_device_before_it_reads_from_the_disk():
 
 def test_overflow_is_not_used_unless_needed_and_cannot_hold_a_context():
     assert plan_for(HOME, overflow=True).cost == plan_for(HOME).cost
-    assert "does not fit" in plan_for({"local": [cpu(0.5)]}, overflow=True, context_length=32768).refusal
+    assert "does not fit" in str(plan_for({"local": [cpu(0.5)]}, overflow=True, context_length=32768).refusal)
 
 
 @given(st.integers(1, 200), st.lists(st.floats(0, 1e9), min_size=1, max_size=13).filter(any))

@@ -226,7 +226,7 @@ def test_every_remedy_in_a_refusal_works():
         dice, model, sites, placement = random_case(seed, plenty=(0.5, 2))
         placement = with_random_placement(dice, model, sites, placement)
         refusal, automatic = (
-            make_plan(model, sites, placement).refusal,
+            str(make_plan(model, sites, placement).refusal),
             replace(placement, split=(), rules=()),
         )
         if found := re.search(r"a context of ([\d,]+)", refusal):

@@ -24,7 +24,8 @@ async def plan_model(run: Run, name: str, placement: Placement) -> PlannedLoad:
         run.output.event("warning", message=problem)
         run.output.note(problem)
     if plan.refusal:
-        raise PacktrainError(f"{plan.refusal} {_way_out(foresee(snapshot, placement))}".strip())
+        detail = f"{plan.refusal.detail} {_way_out(foresee(snapshot, placement))}".strip()
+        raise PacktrainError(msgspec.structs.replace(plan.refusal, detail=detail))
     layout = plan.layout
     with_layers = {each.id for each in layout.devices_with_layers}
     run.output.event(

@@ -5,7 +5,7 @@ import math
 
 from msgspec.structs import replace
 
-from packtrain.errors import PacktrainError
+from packtrain.errors import PacktrainError, Problem
 from packtrain.planning.search.layout_picker import LayoutPicker
 from packtrain.planning.search.request import PlanRequest
 from packtrain.planning.values.computers import CPU, Device, LinkProfile, Site
@@ -20,7 +20,7 @@ _NEWCOMER = "another=computer"
 _GROWTH = 1.5
 
 
-def explain_refusal(picker: LayoutPicker, plan: Plan) -> str:
+def explain_refusal(picker: LayoutPicker, plan: Plan) -> Problem:
     request, short, context = picker.request, picker.shortfalls(plan), plan.options.context_length
     remedies = []
     if shorter := _longest_context(picker, below=context):
@@ -43,7 +43,7 @@ def explain_refusal(picker: LayoutPicker, plan: Plan) -> str:
     way_out = (
         f"it would with {', or '.join(remedies)}" if remedies else "free memory there, or try a smaller one"
     )
-    return f"The model does not fit: {problem}; {way_out}."
+    return Problem(f"The model does not fit: {problem}", way_out)
 
 
 def _how_short(device: Device, size: int) -> str:

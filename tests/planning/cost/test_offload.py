@@ -49,7 +49,7 @@ def test_experts_make_room_for_a_larger_batch_unless_one_is_given():
         plan_on(MIXTURE, replace(USUAL, batch=batch), local=[cpu(64), card(12)]) for batch in (None, 512)
     )
 
-    assert (chosen.options.batch >= 2048, given.options.batch, chosen.refusal) == (True, 512, "")
+    assert (chosen.options.batch >= 2048, given.options.batch, chosen.refusal) == (True, 512, None)
     assert chosen.cost.prompt_tokens_per_s > 2 * given.cost.prompt_tokens_per_s
     assert 0.9 * given.cost.tokens_per_s < chosen.cost.tokens_per_s <= given.cost.tokens_per_s
 

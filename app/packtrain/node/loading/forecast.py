@@ -43,7 +43,7 @@ def foresee(snapshot: PoolSnapshot, placement: Placement) -> Forecast:
         return Forecast(plan, is_running=True, matches=matches)
     return Forecast(
         plan,
-        Problem(plan.refusal) if plan.refusal else None,
+        plan.refusal,
         reasons=reasons_for_idle_devices(profile, sites, placement, plan),
         matches=matches,
         from_disk=_from_disk(snapshot, placement) if plan.refusal else None,

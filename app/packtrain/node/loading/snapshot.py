@@ -82,7 +82,7 @@ class PoolSnapshot(Struct, frozen=True):
         if not self.devices:
             raise PacktrainError(" ".join(("No device can hold the model.", *self.remarks)))
         plan = make_plan(profile, self.sites, placement)
-        return replace(plan, refusal=" ".join((plan.refusal, *self.remarks))) if plan.refusal else plan
+        return replace(plan, refusal=plan.refusal and replace(plan.refusal, detail=" ".join(self.remarks)))
 
 
 @dataclass(frozen=True)

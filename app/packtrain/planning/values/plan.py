@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from packtrain.errors import Problem
 from packtrain.planning.values.computers import Device, Size, Tuning
 from packtrain.planning.values.names import is_server
 
@@ -158,8 +159,8 @@ class Plan(Struct, frozen=True):
     # By device id.
     memory: dict[str, Memory]
     cost: Cost
-    # Why it cannot be loaded, as a sentence. The loader shows such a plan, so that it can be mended.
-    refusal: str = ""
+    # Why it cannot be loaded. The loader shows such a plan, so that it can be mended.
+    refusal: Problem | None = None
 
     def bytes_on(self, node: str) -> dict[str, int]:
         """The memory that it needs on one node, by device name."""
