@@ -173,6 +173,10 @@ class State(Struct, frozen=True):
         return Draft(self.draft, self.attachments, self.editing)
 
     @property
+    def has_gpu(self) -> bool:
+        return any(each.is_gpu for each in self.local_devices)
+
+    @property
     def is_paused(self) -> bool:
         return bool(self.sharing and self.sharing.paused)
 

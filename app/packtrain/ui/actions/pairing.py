@@ -22,44 +22,45 @@ class PairActions(Actions):
         self._keeper.update(question=None)
 
     def pair(self, computer: Computer, code: str, *, mutual: bool) -> None:
-        self._answer(lambda node: node.pairings.pair(computer, code, mutual=mutual), lambda _: self.dismiss())
+        self._answer(lambda node: node.pairings.pair(computer, code, mutual=mutual))
 
     def unpair(self, computer: Computer) -> None:
-        self._answer(lambda node: node.pairings.unpair(computer.name), lambda _: self.dismiss())
+        self._answer(lambda node: node.pairings.unpair(computer.name))
 
     def use(self, computer: Computer) -> None:
-        self._answer(lambda node: node.pairings.use(computer.name), lambda _: self.dismiss())
+        self._answer(lambda node: node.pairings.use(computer.name))
 
     def renew_identity(self, on_done: Callable[[], object]) -> None:
-        def done(_: None) -> None:
-            self.dismiss()
-            on_done()
-
-        self._answer(lambda node: node.renew_identity(), done)
+        self._answer(lambda node: node.renew_identity(), lambda _: on_done())
 
     def add_address(self, address: str) -> None:
         self._answer(lambda node: node.pairings.add_address(address), self._offer_to_pair)
 
     def add_server(self, address: str) -> None:
-        self._answer(lambda node: node.pool.add_server(address), lambda _: self.dismiss())
+        self._answer(lambda node: node.pool.add_server(address))
 
     def remove_server(self, server: Computer) -> None:
-        self._answer(lambda node: node.manager.remove_server(server.name), lambda _: self.dismiss())
+        self._answer(lambda node: node.manager.remove_server(server.name))
 
     def greet_server(self, server: Computer) -> None:
         self._bridge.run(lambda node: node.pool.add_server(server.name), self._keeper.report)
 
     def _offer_to_pair(self, found: Computer) -> None:
         listed = (each for each in self._keeper.state.computers if each.fingerprint == found.fingerprint)
-        self.dismiss()
         if next(listed, found).can_pair:
             self.ask("pair", found)
 
-    def _answer(self, command: NodeCall[T], on_done: Callable[[T], object]) -> None:
+    def _answer(self, command: NodeCall[T], then: Callable[[T], object] = lambda result: None) -> None:
+        """Carries out the open question's command, and closes the question if that succeeds."""
+
+        def done(result: T) -> None:
+            self.dismiss()
+            then(result)
+
         question = self._keeper.state.question
         if not question or question.is_busy:
             return
         self._keeper.update(question=replace(question, is_busy=True, problem=""))
         self._job = self._bridge.run(
-            command, lambda problem: self._keeper.update(question=replace(question, problem=problem)), on_done
+            command, lambda problem: self._keeper.update(question=replace(question, problem=problem)), done
         )

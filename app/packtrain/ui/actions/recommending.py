@@ -4,9 +4,7 @@ import logging
 
 from packtrain.models.shortlist import Shortlist
 from packtrain.ui.actions.base import Actions
-from packtrain.ui.bridge import Bridge
 from packtrain.ui.state import State
-from packtrain.ui.state_keeper import StateKeeper
 
 log = logging.getLogger(__name__)
 
@@ -17,10 +15,8 @@ _Devices = list[tuple[str, int | None]]
 class RecommendActions(Actions):
     """Asks the node for the shortlist of models, again when the computers change."""
 
-    def __init__(self, keeper: StateKeeper, bridge: Bridge) -> None:
-        super().__init__(keeper, bridge)
-        self._asked_about: _Devices | None = None
-        self._was_listed = False
+    _asked_about: _Devices | None = None
+    _was_listed = False
 
     def start(self) -> None:
         self._keeper.changed.connect(self._follow)

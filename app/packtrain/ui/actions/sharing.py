@@ -9,9 +9,9 @@ class ShareActions(Actions):
     """Starting, limiting, pausing and stopping this computer's sharing."""
 
     def start(self, *, may_open_pairing: bool = True) -> None:
-        devices = self._keeper.state.local_devices
+        state = self._keeper.state
         # The gate would find a GPU that has failed here, offer only that, and then have nothing to lend.
-        shows_no_gpu = bool(devices) and not any(each.is_gpu for each in devices)
+        shows_no_gpu = bool(state.local_devices) and not state.has_gpu
 
         async def start(node: Node) -> None:
             options = node.share_options()

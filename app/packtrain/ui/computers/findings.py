@@ -31,8 +31,7 @@ class FindingView(QWidget):
     def __init__(self, finding: Finding) -> None:
         super().__init__()
         self.setAccessibleName(f"{finding.subject}: {'fine' if finding.is_fine else 'a problem'}")
-        self.text = Paragraph(kind="muted")
-        self.text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.text = Paragraph(kind="muted", is_selectable=True)
         mark = (
             Picture("icons/circle-check", "good")
             if finding.is_fine

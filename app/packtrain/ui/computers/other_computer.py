@@ -1,47 +1,86 @@
+"""The cards of other computers: those that run Packtrain, and stock servers."""
+
 from packtrain.node.events import Computer
 from packtrain.ui.actions.pairing import PairActions
 from packtrain.ui.computers.device_meter import DeviceMeters
 from packtrain.ui.look.buttons import Button
 from packtrain.ui.look.icons import Picture
 from packtrain.ui.look.labels import Line, Paragraph
-from packtrain.ui.look.layouts import Frame, column, row
+from packtrain.ui.look.layouts import SPACE, Frame, Item, column, frame, row
 from packtrain.ui.state import State
 from packtrain.ui.wording import dotted
 
 
-class OtherComputer(Frame):
-    """The card of another computer that runs Packtrain."""
+class ComputerCard(Frame):
+    """What every such card has: a name, a status, the devices and a note."""
 
-    def __init__(self, actions: PairActions) -> None:
+    computer: Computer
+
+    def __init__(self) -> None:
         super().__init__("card")
-        self.computer: Computer | None = None
         self._name = Line(kind="strong")
         self.status = Line(kind="small")
-        self.pair = Button("Pair", lambda: actions.ask("pair", self.computer), kind="primary")
-        self.unpair = Button("Unpair", lambda: actions.ask("unpair", self.computer), kind="quiet")
-        self.use = Button("Use its devices", lambda: actions.ask("use", self.computer))
         self.meters = DeviceMeters()
-        self.problem = Paragraph(kind="bad")
         self.note = Paragraph(kind="small")
-        title = column(self._name, self.status, spacing=1)
-        heading = row(Picture("icons/monitor", "text", 20), title, self.pair, self.unpair, spacing=10, grow=1)
-        self.setLayout(
-            column(heading, self.meters, self.problem, self.note, self.use, spacing=12, margins=(14, 14))
-        )
 
     def show_computer(self, computer: Computer, state: State) -> None:
         self.computer = computer
         self.setAccessibleName(computer.name)
         self._name.setText(computer.name)
+        self.meters.show_devices(computer.devices, state)
+
+    def _lay_out(self, icon: str, buttons: list[Button], below: list[Item]) -> None:
+        title = column(self._name, self.status, spacing=1)
+        heading = row(Picture(icon, "text", 20), title, *buttons, spacing=10, grow=1)
+        self.setLayout(column(heading, self.meters, *below, spacing=12, margins=(14, 14)))
+
+
+class OtherComputer(ComputerCard):
+    """The card of another computer that runs Packtrain."""
+
+    def __init__(self, actions: PairActions) -> None:
+        super().__init__()
+        self.pair = Button("Pair", lambda: actions.ask("pair", self.computer), kind="primary")
+        self.unpair = Button("Unpair", lambda: actions.ask("unpair", self.computer), kind="quiet")
+        self.use = Button("Use its devices", lambda: actions.ask("use", self.computer))
+        self.problem = Paragraph(kind="bad")
+        self._lay_out("icons/monitor", [self.pair, self.unpair], [self.problem, self.note, self.use])
+
+    def show_computer(self, computer: Computer, state: State) -> None:
+        super().show_computer(computer, state)
         self.status.setText(_status(computer))
         self.pair.setVisible(computer.can_pair)
         self.unpair.setVisible(computer.lends or computer.borrows or bool(computer.lends_for))
         self.use.setVisible(computer.offers)
-        self.meters.show_devices(computer.devices, state)
         # Being paused or switched off is no fault.
         is_fault = not computer.paused and not _is_offline(computer)
         self.problem.say(state.reworded(computer.problem) or computer.warning if is_fault else "")
         self.note.say(_note(computer))
+
+
+class ServerCard(ComputerCard):
+    """The card of a stock rpc-server. Its address is the title, since anyone can announce any name."""
+
+    def __init__(self, actions: PairActions) -> None:
+        super().__init__()
+        self.use = Button("Use", lambda: actions.ask("use server", self.computer))
+        self.remove = Button("Remove", lambda: actions.ask("remove server", self.computer), kind="quiet")
+        self.retry = Button("Check again", lambda: actions.greet_server(self.computer), icon="refresh-cw")
+        self._retrying = frame("", row(self.retry, SPACE))
+        self._lay_out("icons/link", [self.use, self.remove], [self.note, self._retrying])
+
+    def show_computer(self, computer: Computer, state: State) -> None:
+        super().show_computer(computer, state)
+        self.status.setText(dotted("Unencrypted", "unavailable" if computer.problem else _delay(computer)))
+        self.use.setVisible(not computer.lends)
+        self.remove.setVisible(computer.lends)
+        called = f" that calls itself {computer.announced_as}" if computer.announced_as else ""
+        self.note.say(computer.problem or f"A plain llama.cpp server{called}.")
+        self._retrying.setVisible(bool(computer.problem))
+
+
+def _delay(computer: Computer) -> str:
+    return "" if computer.round_trip_s is None else f"{computer.round_trip_s * 1000:.1f} ms"
 
 
 def _is_offline(computer: Computer) -> bool:
@@ -65,8 +104,7 @@ def _note(computer: Computer) -> str:
 
 def _status(computer: Computer) -> str:
     if computer.devices:
-        delay = "" if computer.round_trip_s is None else f"{computer.round_trip_s * 1000:.1f} ms"
-        return dotted("Ready", delay)
+        return dotted("Ready", _delay(computer))
     if computer.paused:
         return "Paused by its owner"
     if _is_offline(computer):

@@ -1,7 +1,7 @@
 import math
 import time
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import QTimer
 from PySide6.QtGui import QHideEvent
 
 from packtrain.network.pairing import TRUST_NOTE
@@ -21,8 +21,7 @@ class PairingCode(Frame):
         self._pairing = Pairing()
         self._clock = QTimer(self, interval=1000)
         self._clock.timeout.connect(self._show_time_left)
-        self.code = Label(kind="code")
-        self.code.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.code = Label(kind="code", is_selectable=True)
         self.time_left = Label(kind="small")
         self.cancel = Button("Close pairing", actions.close_pairing, icon="x", kind="quiet", icon_only=True)
         self.setLayout(

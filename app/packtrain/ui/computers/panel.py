@@ -1,5 +1,4 @@
-from packtrain.ui.computers.other_computer import OtherComputer
-from packtrain.ui.computers.server_card import ServerCard
+from packtrain.ui.computers.other_computer import OtherComputer, ServerCard
 from packtrain.ui.computers.this_computer import ThisComputer
 from packtrain.ui.controls import Controls
 from packtrain.ui.look.buttons import Button

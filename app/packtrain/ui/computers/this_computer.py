@@ -1,7 +1,5 @@
 from collections.abc import Callable
 
-from PySide6.QtCore import Qt
-
 from packtrain.protocol.gate import Pairing, Sharing
 from packtrain.ui.actions.sharing import ShareActions
 from packtrain.ui.computers.device_meter import DeviceMeters
@@ -42,8 +40,7 @@ class ThisComputer(Frame):
         self.new_identity = Button("New identity for this one", ask_for_new_identity)
         self.loans = Loans()
         self.limits = Limits(actions)
-        self.address = Paragraph(kind="small")
-        self.address.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.address = Paragraph(kind="small", is_selectable=True)
         title = column(Label("This computer", "strong"), self._name, spacing=1)
         self.setLayout(
             column(
@@ -74,9 +71,8 @@ class ThisComputer(Frame):
         # The gate's figures are newer, and count what is lent.
         shared = {device.name: device for device in state.sharing.devices} if state.sharing else {}
         self._meters.show_devices([shared.get(each.name, each) for each in state.local_devices], state)
-        has_gpu = any(device.is_gpu for device in state.local_devices)
         self.gpu_problem.say(_gpu_problem(state))
-        if has_gpu:
+        if state.has_gpu:
             self._note.say(state.gpu_advice)
         elif state.gpu_advice:
             self._note.say("" if state.sharing else GPU_UNUSED)
@@ -84,7 +80,7 @@ class ThisComputer(Frame):
             self._note.say(NO_GPU)
         else:
             self._note.say("" if state.problem else "Looking at its devices…")
-        self.share_cpu.setVisible(has_gpu)
+        self.share_cpu.setVisible(state.has_gpu)
         wanted = bool(state.settings and state.settings.share_cpu)
         self.share_cpu.setChecked(any(not each.is_gpu for each in shared.values()) if shared else wanted)
         self.share_cpu.setEnabled(not state.sharing and not state.sharing_change)
@@ -118,7 +114,7 @@ class ThisComputer(Frame):
 
 def _gpu_problem(state: State) -> str:
     """Why no GPU is used, where there seems to be one."""
-    return "" if any(each.is_gpu for each in state.local_devices) else state.gpu_advice
+    return "" if state.has_gpu else state.gpu_advice
 
 
 def _address(sharing: Sharing) -> str:

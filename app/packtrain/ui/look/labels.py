@@ -14,11 +14,13 @@ def set_tooltip(widget: QWidget, text: str) -> None:
 class Label(QLabel):
     """Plain text. `kind` selects a look from the style sheet."""
 
-    def __init__(self, text: str = "", kind: str = "") -> None:
+    def __init__(self, text: str = "", kind: str = "", *, is_selectable: bool = False) -> None:
         super().__init__()
         self.setTextFormat(Qt.TextFormat.PlainText)
         self.setProperty("kind", kind)
         self.setText(text)
+        if is_selectable:
+            self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
 
     def say(self, text: str) -> None:
         """Sets the text. With nothing to say, it takes no room."""
@@ -29,8 +31,8 @@ class Label(QLabel):
 class Paragraph(Label):
     """A label that wraps."""
 
-    def __init__(self, text: str = "", kind: str = "") -> None:
-        super().__init__(text, kind)
+    def __init__(self, text: str = "", kind: str = "", *, is_selectable: bool = False) -> None:
+        super().__init__(text, kind, is_selectable=is_selectable)
         self.setWordWrap(True)
         self.setMinimumWidth(1)  # a long word must not widen the window
 

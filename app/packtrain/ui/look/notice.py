@@ -1,4 +1,3 @@
-from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
 from packtrain.ui.look.icons import Picture
@@ -11,8 +10,7 @@ class Notice(Frame):
 
     def __init__(self, *buttons: QWidget, is_problem: bool = True) -> None:
         super().__init__("problem" if is_problem else "tinted")
-        self._text = Paragraph()
-        self._text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self._text = Paragraph(is_selectable=True)
         icon = Picture("icons/triangle-alert", "danger") if is_problem else Picture("icons/info", "link")
         self.setLayout(row(icon, self._text, *buttons, spacing=10, margins=(12, 10), grow=1))
         self.hide()
