@@ -34,7 +34,7 @@ async def forward(run: Run, name: str, port: int) -> None:
             here.engine_version,
             lambda problem: loop.is_closed() or loop.call_soon_threadsafe(problems.put_nowait, problem),
         ).start(listener)
-        port, name = listener.getsockname()[1], lender.contact.name
+        port, name = listener.getsockname()[1], lender.name
         devices = [each.id for each in lender.inventory.devices] if lender.inventory else []
         warning = (
             f"While this runs, the port is open to every local account on this computer, and gives it "

@@ -17,6 +17,7 @@ from packtrain.node.loading.model_state import Waiting
 from packtrain.node.loading.recovery import PATIENCE_S
 from packtrain.node.node import Node
 from packtrain.storage.home import Home
+from packtrain.system.tasks import call_from_thread
 
 
 class Run:
@@ -100,12 +101,9 @@ def on_node(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     """Makes a Click callback of a coroutine that takes a Run first."""
 
     async def run_it(output: Output, options: dict[str, Any]) -> None:
-        run, loop = Run(output), asyncio.get_running_loop()
+        run = Run(output)
+        soon = functools.partial(call_from_thread, asyncio.get_running_loop())
         is_at_work = True
-
-        def soon(action: Callable[[], object]) -> None:
-            with contextlib.suppress(RuntimeError):  # the loop has ended
-                loop.call_soon_threadsafe(action)
 
         def give_up() -> None:
             if is_at_work and not output.is_service:

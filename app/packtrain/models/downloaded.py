@@ -48,13 +48,10 @@ def record(variant: Variant, folder: Path) -> None:
 def download_holding(path: Path, models: Path) -> Variant | None:
     """The download that a file is part of. One that was only put in its folder or place is not."""
     variant = recorded_in(path.parent) if path.is_relative_to(models) else None
-    if variant and path.parent == folder_of(variant, models):
-        return (
-            variant
-            if any(final_path(each, path.parent) == path and _is_ours(each, path) for each in variant.files)
-            else None
-        )
-    return None
+    if not variant or path.parent != folder_of(variant, models):
+        return None
+    is_part = any(final_path(each, path.parent) == path and _is_ours(each, path) for each in variant.files)
+    return variant if is_part else None
 
 
 def unfinished(models: Path) -> list[Variant]:

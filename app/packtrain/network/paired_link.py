@@ -175,11 +175,9 @@ class PairedLink:
     async def ask_on_new_link(self, request: Message, answer: TypeForm[M], deadline_s: float) -> M:
         """Asks what may take long on a link of its own, while another tells slow from gone."""
         link = await connect(self._identity, self.contact)
-        try:
+        with contextlib.closing(link.channel):
             exchange = self._exchange(link, request, answer, deadline_s)
             return await first_of(exchange, keep_pinging(self._identity, self.contact))
-        finally:
-            link.channel.close()
 
     def lose(self, problem: PacktrainError) -> None:
         self.close()

@@ -51,8 +51,12 @@ async def examine_devices(local: LocalDevices) -> list[Finding]:
         inventory = local.speeds.known(await local.refresh(), None)
     except PacktrainError as error:
         return [Finding("Engine", False, str(error))]
-    built = Finding("Engine", True, f"{inventory.engine_version}, built for {', '.join(inventory.backends)}.")
-    return [built, *[await _device(each) for each in inventory.devices], *gpu_findings(inventory)]
+    devices = [await _device(each) for each in inventory.devices]
+    return [Finding("Engine", True, describe_engine(inventory)), *devices, *gpu_findings(inventory)]
+
+
+def describe_engine(inventory: Inventory) -> str:
+    return f"{inventory.engine_version}, built for {', '.join(inventory.backends)}."
 
 
 async def _device(device: Device) -> Finding:
@@ -125,11 +129,8 @@ async def check_sharing(pool: Pool, sharing: GateClient) -> Finding:
     if public := await public_hosts(state.hosts):
         return Finding("Sharing", False, on_public_network(public[0]))
     if not pool.neighbours.hears_itself:
-        return Finding(
-            "Sharing",
-            False,
-            f"Other computers will not find this one; {_ALLOW}, or add it there as {address}.",
-        )
+        text = f"Other computers will not find this one; {_ALLOW}, or add it there as {address}."
+        return Finding("Sharing", False, text)
     if state.paused:
         return Finding(
             "Sharing", False, "", (*state.problems, Problem("Sharing is paused", Command("resume")))
@@ -138,7 +139,7 @@ async def check_sharing(pool: Pool, sharing: GateClient) -> Finding:
 
 
 async def _lender(lender: Lender) -> Finding:
-    name, problem = lender.contact.name, lender.problem
+    name, problem = lender.name, lender.problem
     announced = lender.announced
     if isinstance(problem, UnreachableError) and announced and not blame_for_no_network(name):
         return Finding(name, False, _blocked(name, announced[0]))

@@ -1,8 +1,8 @@
 """What the gate's services have in common."""
 
 import asyncio
-import contextlib
 import time
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -26,6 +26,7 @@ from packtrain.storage.peers import Peer, Peers
 from packtrain.storage.remembered import Remembered
 from packtrain.storage.settings import Settings, change_settings, read_settings
 from packtrain.store.store import Store
+from packtrain.system.tasks import call_from_thread
 
 FRESH_S = 3.0
 
@@ -52,12 +53,7 @@ class GateContext:
         # How far it has got, while a device is being measured.
         self.measuring: Progress | None = None
         self._turn = asyncio.Lock()
-        loop = asyncio.get_running_loop()
-
-        def changed() -> None:
-            with contextlib.suppress(RuntimeError):  # a tunnel's thread may outlast the loop
-                loop.call_soon_threadsafe(self.changed.set)
-
+        changed = partial(call_from_thread, asyncio.get_running_loop(), self.changed.set)
         self.ledger = Ledger(self.speeds.known(inventory, options.threads), options, changed)
         self.ledger.paused = self.settings().share_paused
         self.owner_loads = OwnerLoads(home, self.ledger)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from packtrain.errors import PacktrainError
 from packtrain.system.forks import FORKED
-from packtrain.system.tasks import start_thread
+from packtrain.system.tasks import call_from_thread, start_thread
 
 T = TypeVar("T")
 
@@ -43,8 +43,7 @@ class LoopThread:
             future.cancel()
 
     def call_soon(self, callback: Callable[[], object]) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has ended
-            self._loop.call_soon_threadsafe(callback)
+        call_from_thread(self._loop, callback)
 
     def hold(self, resource: AbstractAsyncContextManager[T]) -> T:
         """Enters it, until `close`. A failure closes this."""

@@ -67,6 +67,12 @@ def start_thread(work: Callable[..., object], *arguments: object) -> Thread:
     return thread
 
 
+def call_from_thread(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+    """Has the loop make the call, unless it has ended: a thread may outlast it."""
+    with contextlib.suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback)
+
+
 async def in_steps(steps: Generator[float, None, T], on_progress: Callable[[float], object]) -> T:
     """Runs a generator on a thread. It yields the fraction done, and stops there if we are cancelled."""
     loop = asyncio.get_running_loop()

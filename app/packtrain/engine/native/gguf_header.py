@@ -34,9 +34,9 @@ class GgufHeader:
     def architecture(self) -> str:
         return self.texts.get("general.architecture", "")
 
-    def number(self, key: str, default: int = 0) -> int:
+    def number(self, key: str) -> int:
         """A value under the architecture's own prefix, such as `block_count`."""
-        return max(0, self.numbers.get(f"{self.architecture}.{key}", default))
+        return max(0, self.numbers.get(f"{self.architecture}.{key}", 0))
 
 
 def read_header(path: Path, part: int) -> GgufHeader:

@@ -23,7 +23,7 @@ from packtrain.node.checkup.comparing import Comparison
 from packtrain.node.checkup.lending import LENDER, at_home, lender_of, remember_speeds
 from packtrain.node.checkup.sizing import DENSE, WITH_EXPERTS, choose_shape, describe_shape
 from packtrain.node.checkup.trial import inspect, loaded, try_model
-from packtrain.node.doctor import gpu_findings
+from packtrain.node.doctor import describe_engine, gpu_findings
 from packtrain.node.loading.model_state import ActiveModel
 from packtrain.node.node import Node
 from packtrain.planning.values.computers import Device
@@ -121,8 +121,7 @@ class Steps:
     async def take_all(self) -> None:
         self._send(Progress("Looking for devices", 0))
         listed = await self._node.local.refresh()
-        built = f"{listed.engine_version}, built for {', '.join(listed.backends)}."
-        self._send(StepResult("Engine", True, (built,)))
+        self._send(StepResult("Engine", True, (describe_engine(listed),)))
         for each in gpu_findings(listed):
             self._send(StepResult(each.subject, each.is_fine, error=each.text))
         measured = await self._measure_all(listed)

@@ -98,10 +98,10 @@ class Pairings:
         await asyncio.gather(*(each.find() for each in pair))
         for each in pair:
             if not each.is_connected:
-                raise each.problem or UnreachableError(each.contact.name)
+                raise each.problem or UnreachableError(each.name)
         await pair[1].ask(Introduce(pair[0].contact, as_borrower=True), Acknowledged)
         await pair[0].ask(Introduce(pair[1].contact, as_borrower=False), Acknowledged)
-        return pair[0].contact.name, pair[1].contact.name
+        return pair[0].name, pair[1].name
 
     async def use(self, name: str) -> str:
         """Lets every plan use a computer that offered itself when it paired. Returns its name."""

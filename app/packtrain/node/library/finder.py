@@ -104,7 +104,7 @@ class ModelFinder:
         lenders = [
             each
             for each in self._pool.lenders([holder] if rest else [])
-            if not rest or same_name(holder, each.contact.name)
+            if not rest or same_name(holder, each.name)
         ]
         listings = await asyncio.gather(*map(self._listing_on, lenders))
         found = [each for listed in listings for each in listed if is_named(each.name, rest or name)]
@@ -116,7 +116,7 @@ class ModelFinder:
         if rest and lenders and lenders[0].problem:
             raise lenders[0].problem
         if (rest and lenders) or not (rest or "\\" in name or name.lower().endswith(".gguf")):
-            away = "".join(f" ({each.contact.name} cannot be reached)" for each in lenders if each.failure)
+            away = "".join(f" ({each.name} cannot be reached)" for each in lenders if each.failure)
             raise PacktrainError(f"There is no file or model named '{name}'{away}", Command("models"))
         return await self.library.open(path)  # which says that there is no such file
 
@@ -125,11 +125,10 @@ class ModelFinder:
         with contextlib.suppress(PacktrainError):
             if lender.is_connected:
                 models = await lender.ask_on_new_link(ListModels(), Models, LIBRARY_DEADLINE_S)
-                name = lender.contact.name
                 return [
                     ListedModel(
                         clean_model_name(each.name),
-                        name,
+                        lender.name,
                         each.size_bytes,
                         clean_model_name(each.quantisation),
                     )

@@ -16,7 +16,7 @@ from packtrain.processes.channel import Channel, SocketChannel
 from packtrain.protocol.framing import MAX_FRAME, MAX_STRANGER_FRAME, Failure, Message
 from packtrain.protocol.gate import BANNER, DEFAULT_PORT, PROTOCOL_VERSION, Service
 from packtrain.sharing.access.connection_limits import ConnectionLimits, TooManyConnectionsError
-from packtrain.system.tasks import Background, start_thread
+from packtrain.system.tasks import Background, call_from_thread, start_thread
 from packtrain.units import MB
 
 log = logging.getLogger(__name__)
@@ -173,8 +173,7 @@ class Listener:
                 try:
                     secure.do_handshake()
                 finally:
-                    with contextlib.suppress(RuntimeError):  # the loop has ended
-                        self._loop.call_soon_threadsafe(secured.set)
+                    call_from_thread(self._loop, secured.set)
                 self._serve_bulk(link, secure)
 
         start_thread(serve)

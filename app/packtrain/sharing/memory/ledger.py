@@ -56,10 +56,8 @@ class Account:
     def unfilled_ram(self) -> int:
         return self.held[CPU] - self.counted_as_used[CPU]
 
-    def recall(
-        self, cause: str | Problem, remedy: str = "load the model again", kind: FaultKind = "fault"
-    ) -> None:
-        self.recall_reason = self.recall_reason or FaultError(cause, remedy, kind=kind)
+    def recall(self, cause: str | Problem, kind: FaultKind = "fault") -> None:
+        self.recall_reason = self.recall_reason or FaultError(cause, "load the model again", kind=kind)
         self._is_recalled.set()
 
     async def recalled(self) -> NoReturn:
