@@ -92,8 +92,12 @@ class _Trial:
 
     def _is_in_phase(self):
         if self._case.phase == "load":
-            moving = ("Sending", "Loading")
-            return any(each["step"].startswith(moving) and each["fraction"] for each in self._all("loading"))
+            # A small split may be loaded before a lender's first report of its weights.
+            return any(
+                each["step"].startswith("Loading the model on")
+                or (each["step"].startswith(("Sending", "Loading")) and each["fraction"])
+                for each in self._all("loading")
+            )
         if self._case.phase == "prompt":
             return self._all("prompt")
         return len(self._all("text")) >= TOKENS_BEFORE_FAULT

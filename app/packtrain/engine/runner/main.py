@@ -95,7 +95,7 @@ class LoadReporter:
     def follow_lenders(self) -> None:
         """Reports while the engine waits for them, until the load is complete."""
         while self._reported <= 1:
-            time.sleep(HEARTBEAT_S)
+            time.sleep(HEARTBEAT_S / 5)
             self.report()
 
     def end(self) -> None:
