@@ -128,9 +128,24 @@ def stalled_load_there(folder):
     return _stalled_load(folder, "on desk")
 
 
+def stalled_load_that_fits_here(folder):
+    with Rig(folder, LINKS["weak-wifi"]) as rig:
+        rig.chat(rig.unseen_model(), LAYOUTS["split"].automatic, 20)
+        wait_until(lambda: any(each["step"].startswith("Loading") for each in rig.node.all("loading")))
+        rig.hosts["laptop"].hold(2 * HOLD_S)
+        assert "reply" in rig.node.next("done", timeout=120) and rig.node.all("recovering")
+        assert rig.node.one("loaded")["devices"] == ["desk/CPU"]
+        return "A first load that the laptop could have taken over waited out a hold, and went on."
+
+
 def stalled_prompt(folder):
     with Rig(folder) as rig:
-        rig.chat(rig.model, LAYOUTS["split"].manual | {"batch": 32}, 20, prompt="0123456789" * 150)
+        rig.chat(
+            rig.model,
+            LAYOUTS["split"].manual | {"split": [("desk/CPU", 1)], "batch": 32},
+            20,
+            prompt="0123456789" * 150,
+        )
         _hold_three_times(rig, lambda event: event["event"] == "prompt")
         return "A long prompt outlasted three holds."
 
@@ -146,6 +161,6 @@ def lossy_link(folder):
 
 
 SLOW_CHECKS = (
-    *(stalled_split_load, stalled_load_there, stalled_prompt, lossy_link),
+    *(stalled_split_load, stalled_load_there, stalled_load_that_fits_here, stalled_prompt, lossy_link),
     *(hung_computation, saturated_link, vanished_borrower, pause),
 )

@@ -145,7 +145,7 @@ class LoadedModel:
                 except FaultError:
                     if not self.recovery.policy.recovers:
                         raise
-                return await self._recover(time.monotonic())
+                return await self._recover(time.monotonic(), is_first_load=True)
 
         try:
             return await self._unless_closed(load())
@@ -325,7 +325,7 @@ class LoadedModel:
             if self._reload and is_unwanted and not self._awaiting_reload:
                 await cancel(self._reload)
 
-    async def _recover(self, since: float) -> ActiveModel:
+    async def _recover(self, since: float, *, is_first_load: bool = False) -> ActiveModel:
         """`since` is when the wait for it began, so that requests which wait together give up together."""
         cause = self._loss.cause
         await self._awaiting_return.close()
@@ -340,7 +340,8 @@ class LoadedModel:
             self._set_state(Reloading(self._last_seen, "recovering", lost))
             # A device gets a second chance. After that, the rest are tried without it.
             suspects = fault.lost if faults > 1 else ()
-            found = await self.recovery.wait_for_plan(cause, suspects, since, self._report)
+            awaited = fault.lost if is_first_load and fault.kind == "stall" else ()
+            found = await self.recovery.wait_for_plan(cause, suspects, since, self._report, awaited)
             with contextlib.suppress(PacktrainError):  # it is now the loss
                 model = await self._start(*found)
                 self._awaiting_return.start(self._offer_original(model))

@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 MAX_FRUITLESS_FAULTS = 3
 # How long a command or a program waits for a lost computer.
 PATIENCE_S = 60.0
+# For a computer that falls silent in a first load. Wi-Fi is often back by then, and no reply is kept waiting.
+GRACE_S = 20.0
 ASK_ABOVE_S = 60.0
 # An automatic plan may move a layer or two when it is made again.
 ALIKE = 1.15
@@ -97,14 +99,25 @@ class Recovery:
     agreed: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def wait_for_plan(
-        self, cause: str, suspects: tuple[str, ...], since: float, on_waiting: Callable[[Waiting], object]
+        self,
+        cause: str,
+        suspects: tuple[str, ...],
+        since: float,
+        on_waiting: Callable[[Waiting], object],
+        awaited: tuple[str, ...] = (),
     ) -> tuple[PoolSnapshot, Plan]:
-        """The best plan that fits and needs no long transfer, without the `suspects` if there is one."""
+        """The best plan that fits and needs no long transfer, without the `suspects` if there is one.
+
+        The computers of the `awaited` devices get a little time to come back first.
+        """
         shown, patience_s = None, self.policy.patience_s
+        grace_s = GRACE_S if patience_s is None else min(GRACE_S, patience_s / 2)
         self.agreed.clear()
         while True:
             try:
-                snapshot, plan = await self._best(suspects)
+                snapshot, plan = await self._best(
+                    suspects, awaited if time.monotonic() - since < grace_s else ()
+                )
                 if self.agreed.is_set():
                     self.request.agreed.append(plan)
                 if plan.cost.transfer_s <= ASK_ABOVE_S or any(
@@ -144,8 +157,11 @@ class Recovery:
                     return plan if any(_uses(plan, each) for each in away) else None
         return None
 
-    async def _best(self, suspects: tuple[str, ...]) -> tuple[PoolSnapshot, Plan]:
+    async def _best(self, suspects: tuple[str, ...], awaited: tuple[str, ...]) -> tuple[PoolSnapshot, Plan]:
         snapshot, placement = await self._take_snapshot(None)
+        for name, problem in snapshot.absent:
+            if name in map(node_named_in, awaited):
+                raise PacktrainError(problem.after(f"Waiting a little for {name}, to go on with the load."))
         without_suspects = _fallbacks(snapshot, placement, suspects) if suspects else ()
         for each in (*without_suspects, placement, *_fallbacks(snapshot, placement)):
             with contextlib.suppress(PacktrainError):
