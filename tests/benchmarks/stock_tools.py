@@ -26,7 +26,7 @@ def tool(name):
 
 @functools.cache
 def _built():
-    folder = recipe.CACHE / f"stock-{recipe.RELEASE}-{recipe.cache_key([*OPTIONS, *TOOLS])}"
+    folder = recipe.CACHE / f"stock-{recipe.RELEASE}-{recipe.digest((OPTIONS, TOOLS, recipe.cpu_features()))}"
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=recipe.CACHE) as scratch:
