@@ -32,6 +32,7 @@ from packtrain.protocol.runner import (
     ReplyEvent,
     ReplyPart,
     Request,
+    SaveState,
     Stop,
 )
 from packtrain.system.tasks import first_of
@@ -142,6 +143,8 @@ class RunnerSession:
 def _size_of(request: Request) -> str:
     if isinstance(request, Hold):
         return "a turn to change the model"
+    if isinstance(request, SaveState):
+        return "saving the prompt cache"
     return f"{len(request.messages)} messages, {len(request.reply_start)} tokens written before"
 
 

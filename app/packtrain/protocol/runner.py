@@ -1,5 +1,6 @@
 """Messages to and from a runner. They are the same over a pipe and through a gate."""
 
+import hashlib
 import secrets
 from typing import Annotated, Literal
 
@@ -21,8 +22,22 @@ RequestId = Annotated[str, Meta(pattern=r"\A[\w-]{0,32}\Z")]
 OWNER = ""
 
 
+def key_name(cache_key: bytes) -> str:
+    """Stands for a `cache_key` without giving it away."""
+    return hashlib.sha256(b"name" + cache_key).hexdigest()[:32]
+
+
 def new_request_id() -> str:
     return secrets.token_hex(5)
+
+
+class CacheLimits(Struct, frozen=True):
+    """The room that a runner's prompt cache has, beyond its slots."""
+
+    ram_bytes: int = 0
+    # Nothing is written without one.
+    folder: str = ""
+    disk_bytes: int = 0
 
 
 class Load(Message, frozen=True):
@@ -34,6 +49,7 @@ class Load(Message, frozen=True):
     lenders: tuple[Contact, ...]
     # Stock rpc-servers. A gate names none, so no borrower can make its runner dial an address.
     servers: tuple[Address, ...] = ()
+    cache: CacheLimits = CacheLimits()
 
 
 class Confirmed(Message, frozen=True):
@@ -171,6 +187,8 @@ class Generate(Message, frozen=True):
     # Who is asking: OWNER for the user's own chats, or else the calling computer. What was read for one scope
     # is never reused for another, since the time saved would tell how much of a guess was right.
     scope: str = OWNER
+    # What is read for it is kept on the runner's disk under this secret. Without one, it is not.
+    cache_key: Annotated[bytes, Meta(max_length=32)] = b""
     # LoadedModel gives it one, which the logs of both computers show.
     id: RequestId = ""
 
@@ -182,7 +200,25 @@ class Hold(Message, frozen=True):
     scope: str
 
 
-Request = Generate | Hold
+class SaveState(Message, frozen=True):
+    """A request to write all that the prompt cache owes to the disk, as before an unload. Done follows."""
+
+    id: RequestId
+    scope: str
+
+
+Request = Generate | Hold | SaveState
+
+
+class Forget(Message, frozen=True):
+    """Drops what was read under a `cache_key`, or for the scopes with that start, from slots and RAM.
+
+    None of it is written to the disk afterwards. With neither, it drops everything.
+    """
+
+    # As `key_name` gives it.
+    key_name: str = ""
+    scope_start: str = ""
 
 
 class Stop(Message, frozen=True):

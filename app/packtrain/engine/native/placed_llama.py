@@ -57,8 +57,11 @@ class PlacedLlama(llama_cpp.Llama):
         self._model_params = params
 
     def last_logits(self) -> npt.NDArray[np.float32]:
-        """The scores for the next token. Waits for the devices to finish."""
-        return _floats_at(ctypes.addressof(self._ctx.get_logits_ith(-1).contents), self._n_vocab)
+        return self.logits(-1)
+
+    def logits(self, row: int) -> npt.NDArray[np.float32]:
+        """The scores for the token after that row of the last batch. Waits for the devices to finish."""
+        return _floats_at(ctypes.addressof(self._ctx.get_logits_ith(row).contents), self._n_vocab)
 
     def layer_devices(self) -> list[int]:
         layers = llama_cpp.llama_model_n_layer(self.model)
@@ -75,6 +78,6 @@ class PlacedLlama(llama_cpp.Llama):
 
 
 # The logits stay in one place, and a new view for every token would cost more than reading them.
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=64)
 def _floats_at(address: int, count: int) -> npt.NDArray[np.float32]:
     return np.ctypeslib.as_array((ctypes.c_float * count).from_address(address))

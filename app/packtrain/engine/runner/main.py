@@ -33,6 +33,7 @@ from packtrain.protocol.runner import (
     RejectedError,
     ReplyPart,
     Request,
+    SaveState,
     Stop,
     Token,
 )
@@ -55,7 +56,7 @@ class Inbox:
         match message:
             case Proceed():
                 self.proceed.put(message)
-            case Generate() | Hold():
+            case Generate() | Hold() | SaveState():
                 self.requests.add(message)
             case Stop(request):
                 self.requests.stop(request)
@@ -141,6 +142,9 @@ def run_runner(parent: Parent) -> None:
         if isinstance(turn, Hold):
             parent.send(ReplyPart(turn.id, (Holding(),)))
             stop.wait()
+            parent.send(ReplyPart(turn.id, (STOPPED,)))
+            continue
+        if isinstance(turn, SaveState):
             parent.send(ReplyPart(turn.id, (STOPPED,)))
             continue
         request = turn

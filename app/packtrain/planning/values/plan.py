@@ -1,8 +1,8 @@
 """What the user asks for, and what the planner answers."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from packtrain.errors import Problem
 from packtrain.planning.values.computers import Device, Size, Tuning
@@ -13,6 +13,9 @@ Goal = Literal["reply", "prompt"]
 
 # The engine's scheduler takes 16 back ends. The output layer, the implicit CPU and BLAS need one each.
 MAX_DEVICES = 13
+MAX_SLOTS = 32
+# Beside the slots' own, so that a reply can leave a checkpoint without waiting for a copy.
+SPARE_SEQUENCES = 1
 
 
 class Rule(Struct, frozen=True):
@@ -112,6 +115,13 @@ class Options(Struct, frozen=True):
     context_length: Size
     kv_type: KvType
     tuning: Tuning
+    # How many replies are written at once. They share the context.
+    slots: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] = 1
+
+    @property
+    def sequences(self) -> int:
+        """The engine's: each has a sliding window and a recurrent state of its own, if the model does."""
+        return self.slots + SPARE_SEQUENCES
 
     @property
     def batch(self) -> int:
