@@ -124,7 +124,7 @@ class RunnerSession:
             return self._finish(request_id, event, f"{event.ending}; {prompt}, {event.tokens} written")
         if isinstance(event, Rejected):
             # Not its words, which may quote the request.
-            error = RejectedError(sanitised_problem(event.problem), bad_part=event.bad_part)
+            error = RejectedError(sanitised_problem(event.problem), "", event.bad_part, event.needed_tokens)
             return self._finish(request_id, error, f"rejected ({event.bad_part or 'engine'})")
         scope, inbox = self._requests[request_id]
         inbox.put_nowait(event)

@@ -177,6 +177,9 @@ class Generate(Message, frozen=True):
     earlier: PromptInfo | None = None
     # Whether the oldest turns may be left out to make room.
     may_trim: bool = True
+    # The longest context that the model can be loaded again with. Only past that is anything trimmed or
+    # refused: short of it, a Rejected says how much is needed.
+    longest_context: Annotated[int, Meta(ge=0, le=2**24)] = 0
     # Text or token ids to go on from, in place of the messages and their template.
     prompt: str | tuple[int, ...] | None = None
     # A JSON schema, as text, that the answer must follow.
@@ -276,6 +279,14 @@ class Rejected(Message, frozen=True):
 
     problem: Problem
     bad_part: RequestPart = ""
+    # The shortest context that would take it, if `longest_context` allows for one.
+    needed_tokens: int = 0
+
+    @classmethod
+    def of(cls, error: PacktrainError) -> "Rejected":
+        if isinstance(error, RejectedError):
+            return cls(error.problem, error.bad_part, error.needed_tokens)
+        return cls(error.problem)
 
 
 ReplyEvent = Token | Progress | PromptInfo | Queued | Holding | Done
@@ -291,6 +302,8 @@ class ReplyPart(Message, frozen=True):
 class RejectedError(PacktrainError):
     """A Rejected, raised. `bad_part` is the part of the request that is to blame."""
 
-    def __init__(self, cause: str | Problem, remedy: str = "", bad_part: RequestPart = "") -> None:
+    def __init__(
+        self, cause: str | Problem, remedy: str = "", bad_part: RequestPart = "", needed_tokens: int = 0
+    ) -> None:
         super().__init__(cause, remedy)
-        self.bad_part = bad_part
+        self.bad_part, self.needed_tokens = bad_part, needed_tokens

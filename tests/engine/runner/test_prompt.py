@@ -83,3 +83,10 @@ def test_a_suspect_text_that_just_fits_is_taken(llama, monkeypatch):
 def test_what_the_template_leaves_out_is_not_held_against_a_request(llama):
     thought = ChatMessage("assistant", "Yes", reasoning="mule " * 2 * CONTEXT)
     assert len(fitted_prompt(llama, whole(HI, thought, HI))[0]) < 1000
+
+
+@pytest.mark.parametrize(("letters", "needed"), [(CONTEXT + 50, CONTEXT + 50), (3 * CONTEXT, 0)])
+def test_a_refusal_says_what_would_do_if_the_context_may_grow_that_far(llama, letters, needed):
+    with pytest.raises(RejectedError) as refusal:
+        fitted_prompt(llama, whole(prompt="X" * letters, longest_context=2 * CONTEXT))
+    assert refusal.value.needed_tokens == pytest.approx(needed, abs=5)

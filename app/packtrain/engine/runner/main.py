@@ -30,7 +30,6 @@ from packtrain.protocol.runner import (
     Proceed,
     PromptInfo,
     Rejected,
-    RejectedError,
     ReplyPart,
     Request,
     SaveState,
@@ -157,10 +156,8 @@ def run_runner(parent: Parent) -> None:
         ):
             try:
                 send(generate(llama, request, stop, send, remote.traffic))
-            except RejectedError as error:
-                send(Rejected(error.problem, error.bad_part))
             except PacktrainError as error:
-                send(Rejected(error.problem))
+                send(Rejected.of(error))
 
 
 def _load(

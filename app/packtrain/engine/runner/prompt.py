@@ -34,9 +34,15 @@ _template = functools.lru_cache(maxsize=1)(Template)
 
 
 class _TooLongError(RejectedError):
-    def __init__(self, length: str, llama: EngineModel) -> None:
+    def __init__(self, length: str, context: int, needed_tokens: int = 0) -> None:
         remedy = "shorten the message, or load the model with a longer context"
-        super().__init__(f"{length} and the context holds {llama.n_ctx():,} tokens", remedy, "context")
+        super().__init__(
+            f"{length} and the context holds {context:,} tokens", remedy, "context", needed_tokens
+        )
+
+
+def _longest_context(llama: EngineModel, request: Generate) -> int:
+    return max(llama.n_ctx(), request.longest_context)
 
 
 def fitted_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], PromptInfo]:
@@ -47,16 +53,18 @@ def fitted_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], Pro
     )
     if not tokens:
         raise PacktrainError("The model's chat template gave no text", "try another model")
-    if (length := len(tokens) + len(begun)) >= llama.n_ctx():
-        raise _TooLongError(
-            f"The message {'and its reply are' if begun else 'is'} {length:,} tokens long", llama
-        )
+    length, longest = len(tokens) + len(begun), _longest_context(llama, request)
+    size = f"The message {'and its reply are' if begun else 'is'} {length:,} tokens long"
+    if length >= longest:
+        raise _TooLongError(size, longest)
+    if (needed := longest if dropped else length + 1) > llama.n_ctx():
+        raise _TooLongError(size, llama.n_ctx(), needed)
     return [*tokens, *begun], PromptInfo(len(tokens), llama.n_ctx(), dropped, opening)
 
 
 def _trimmed_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], str, int]:
     """Without the oldest turns if they leave no room. The system prompt stays."""
-    context, begun = llama.n_ctx(), request.reply_start
+    context, begun = _longest_context(llama, request), request.reply_start
     system = [each for each in request.messages[:1] if each.role == "system"]
     turns = request.messages[len(system) :]
     most = max(0, len(turns) - 1) // 2
@@ -104,28 +112,31 @@ def _whole_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], str
         return list(prompt), ""
     if prompt is None:
         return _prompt(llama, request.messages, request)
-    _refuse_if_oversized(llama, len(prompt), lambda: prompt)
+    _refuse_if_oversized(llama, request, len(prompt), lambda: prompt)
     return _with_bos(llama, _tokenize(llama, prompt)), ""
 
 
-def _refuse_if_oversized(llama: EngineModel, characters: int, render: Callable[[], str]) -> None:
+def _refuse_if_oversized(
+    llama: EngineModel, request: Generate, characters: int, render: Callable[[], str]
+) -> None:
     """Tokenizes little more than the context holds, since megabytes would hold up everybody else."""
-    if characters > llama.n_ctx() * MOST_CHARACTERS_A_TOKEN or (
+    context = _longest_context(llama, request)
+    if characters > context * MOST_CHARACTERS_A_TOKEN or (
         # Only what the template keeps counts: many leave out the reasoning of earlier turns.
-        characters > PIECE_CHARACTERS and _overflows(llama, render())
+        characters > PIECE_CHARACTERS and _overflows(llama, render(), context)
     ):
-        raise _TooLongError(f"The message is about {characters:,} characters long", llama)
+        raise _TooLongError(f"The message is about {characters:,} characters long", context)
 
 
-def _overflows(llama: EngineModel, text: str) -> bool:
+def _overflows(llama: EngineModel, text: str, context: int) -> bool:
     """True only if that is certain. A sample spares the usual request the count."""
     starts = range(0, len(text), len(text) // SAMPLES + 1)
     sample = "".join(text[start : start + SAMPLE_CHARACTERS] for start in starts)
-    if len(_tokenize(llama, sample)) * len(text) <= llama.n_ctx() * len(sample):
+    if len(_tokenize(llama, sample)) * len(text) <= context * len(sample):
         return False
     pieces = (text[start : start + PIECE_CHARACTERS] for start in range(0, len(text), PIECE_CHARACTERS))
     counts = (len(_tokenize(llama, piece)) - TOKENS_A_CUT for piece in pieces)
-    return any(total > llama.n_ctx() for total in itertools.accumulate(counts))
+    return any(total > context for total in itertools.accumulate(counts))
 
 
 def _characters(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> int:
@@ -144,7 +155,7 @@ def _prompt(llama: EngineModel, messages: Sequence[ChatMessage], request: Genera
     render = functools.partial(
         template_of(llama).render, messages, tools, reasoning=request.sampling.reasoning
     )
-    _refuse_if_oversized(llama, _characters(messages, tools), render)
+    _refuse_if_oversized(llama, request, _characters(messages, tools), render)
     # Control tokens typed in a message are cut in two at a marker, so the tokenizer sees only text there.
     marker = secrets.token_hex(16)
     text = render(protect=lambda text: _cut_control_tokens(llama, text, marker))

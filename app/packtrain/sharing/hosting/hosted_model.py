@@ -125,7 +125,7 @@ class HostedModel:
             async for event in self._runner.request(request, stop):
                 relay(event)
         except RejectedError as error:
-            relay(Rejected(error.problem, error.bad_part))
+            relay(Rejected.of(error))
         except PacktrainError:
             return  # the model's own end tells every client why
         finally:
