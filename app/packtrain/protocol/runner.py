@@ -20,11 +20,15 @@ RequestPart = Literal["", "context", "messages", "prompt", "schema", "tools", "l
 RequestId = Annotated[str, Meta(pattern=r"\A[\w-]{0,32}\Z")]
 # The scope of the user's own requests.
 OWNER = ""
+# Of a `cache_key`. A gate puts a tag for the borrower before it.
+KEY_BYTES = 32
 
 
 def key_name(cache_key: bytes) -> str:
-    """Stands for a `cache_key` without giving it away."""
-    return hashlib.sha256(b"name" + cache_key).hexdigest()[:32]
+    """Stands for a `cache_key` without giving it away. A borrower's is "TAG/NAME"."""
+    tag, secret = cache_key[:-KEY_BYTES], cache_key[-KEY_BYTES:]
+    name = hashlib.sha256(b"name" + secret).hexdigest()[:32]
+    return f"{tag.hex()}/{name}" if tag else name
 
 
 def new_request_id() -> str:
@@ -191,7 +195,7 @@ class Generate(Message, frozen=True):
     # is never reused for another, since the time saved would tell how much of a guess was right.
     scope: str = OWNER
     # What is read for it is kept on the runner's disk under this secret. Without one, it is not.
-    cache_key: Annotated[bytes, Meta(max_length=32)] = b""
+    cache_key: Annotated[bytes, Meta(max_length=2 * KEY_BYTES)] = b""
     # LoadedModel gives it one, which the logs of both computers show.
     id: RequestId = ""
 

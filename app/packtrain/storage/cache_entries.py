@@ -19,6 +19,9 @@ class Tier(Protocol):
     def after(self, parent: bytes) -> list[Entry]:
         """Those with that parent."""
 
+    def has(self, entry: Entry) -> bool:
+        """Whether it is kept. Its data may yet prove damaged."""
+
     def read(self, entry: Entry) -> bytes | None:
         """Its data, unless that has gone or is damaged."""
 
