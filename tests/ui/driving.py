@@ -212,6 +212,7 @@ class User:
 
     def send(self, message):
         """Returns the view of the new exchange."""
+        until(lambda: not self.state.is_opening_chat)
         index = len(self.state.conversation.exchanges)
         enter(self.chat.composer.box, message)
         return until(lambda: self.chat.transcript.views.get(index))

@@ -348,6 +348,12 @@ SCREENS = {
     "chat-options": chatting(ANSWERED, shows_chat_options=True),
     "chat-alone": chatting(ANSWERED, shows_sidebar=False, shows_computers=False),
     "history-deleted": chatting(ANSWERED, chats=replace(CHATS, deleted=CHATS.entries[:1])),
+    "history-writing": chatting(
+        Exchange(ANSWERED.prompt),
+        is_replying=True,
+        streamed=REPLY[:150],
+        chats=replace(CHATS, marks={"0": "writing", "1": "writing", "2": "ended", "3": "failed"}),
+    ),
     "history-not-found": chatting(ANSWERED, chats=ChatList(search="mule")),
     "chat-stopped": chatting(replace(ANSWERED, reply=REPLY[:28], done=replace(DONE, ending="stopped"))),
     "chat-context-full": chatting(replace(ANSWERED, done=replace(DONE, ending="context_full"))),

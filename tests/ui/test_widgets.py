@@ -7,7 +7,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QComboBox, QDialog, QLabel, QLineEdit, QSlider, QTextEdit
 
 from packtrain.chat.conversation import Exchange
-from packtrain.node.events import Computer, Text
+from packtrain.node.events import ChatsMarked, Computer, Text
 from packtrain.node.loading.model_state import Ready
 from packtrain.ui.chat.markdown import to_html
 from packtrain.ui.load_draft import LoadDraft
@@ -23,6 +23,18 @@ from tests.ui.screens import picture_of, render_screens, show_screen
 pytestmark = WINDOW_TEST
 
 HOSTILE = '<h1>A&B</h1><img src="file:///picture.png">{name}'
+
+
+def test_a_mark_that_comes_while_a_chat_is_renamed_leaves_the_typing_alone(user):
+    listed, keeper = user.window.sidebar.list, user.window.controls.keeper
+    show_screen(user.window, "chat")
+    listed.editItem(item := listed.chats["1"])
+    editor = listed.findChild(QLineEdit)
+    QTest.keyClicks(editor, "Porto")
+    keeper.take(ChatsMarked({"1": "ended"}))
+    assert editor.text() == "Porto"
+    QTest.keyClick(editor, Qt.Key.Key_Escape)
+    until(lambda: item.toolTip() == "Has a new reply")
 
 
 def test_every_screen_renders_in_light_and_dark(qapp, tmp_path):

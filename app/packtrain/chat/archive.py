@@ -49,8 +49,13 @@ class Archive:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def save(self, conversation: Conversation, before: Conversation | None = None) -> None:
-        """Writes the exchanges that differ from `before`, which is how it was last saved or opened."""
+    def save(
+        self, conversation: Conversation, before: Conversation | None = None, at: float | None = None
+    ) -> None:
+        """Writes the exchanges that differ from `before`, which is how it was last saved or opened.
+
+        The list dates the change `at` that time, or else now.
+        """
         chat, exchanges, query = conversation.id, conversation.exchanges, self._database.query
         saved = before.exchanges if before and before.id == chat else ()
         with self._database.transaction():
@@ -63,7 +68,7 @@ class Archive:
                     row = (chat, position, _folded("\n".join(_texts([each]))), msgpack.encode(each))
                     query("REPLACE INTO exchanges VALUES (?, ?, ?, ?)", *row)
             if exchanges and exchanges != saved:
-                query("UPDATE chats SET changed_at = ? WHERE id = ?", time.time(), chat)
+                query("UPDATE chats SET changed_at = ? WHERE id = ?", at or time.time(), chat)
                 self._suggest_title(chat, Draft(exchanges[0].prompt, exchanges[0].attachments))
 
     def save_draft(self, chat: str, draft: Draft) -> None:

@@ -1,5 +1,6 @@
 """Writes chats as they change, and holds on to whatever could not be written yet."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from packtrain.storage.database import Database
 class _Changes:
     conversation: Conversation | None = None
     draft: Draft | None = None
+    at: float | None = None
 
 
 class Autosave:
@@ -23,8 +25,8 @@ class Autosave:
         self._database = database
         self._archive = Archive(database)
         self._unwritten: dict[str, _Changes] = {}
-        # As the database has it, so that only the exchanges that differ are written.
-        self._written: Conversation | None = None
+        # The chats in use as the database has them, so that only the exchanges that differ are written.
+        self._written: dict[str, Conversation] = {}
 
     def read(self, chat: str) -> tuple[Conversation, Draft]:
         """A chat, with the changes that are still unwritten."""
@@ -33,19 +35,25 @@ class Autosave:
             return changes.conversation or replace(conversation, id=chat), changes.draft or draft
         return conversation, draft
 
-    def open(self, chat: str) -> tuple[Conversation, Draft]:
-        """Reads the chat that will be changed next."""
+    def draft(self, chat: str) -> Draft:
+        changes = self._unwritten.get(chat)
+        return changes.draft if changes and changes.draft else self._archive.draft(chat)
+
+    def open(self, chat: str, in_use: Collection[str]) -> tuple[Conversation, Draft]:
+        """Reads a chat that will be changed, as those `in_use` still may be."""
         conversation, draft = self.read(chat)
-        self._written = None if chat in self._unwritten else conversation
+        self._written = {each: written for each, written in self._written.items() if each in in_use}
+        if chat not in self._unwritten:
+            self._written[conversation.id] = conversation
         return conversation, draft
 
-    def keep(self, conversation: Conversation, uses_draft: bool) -> bool:
+    def keep(self, conversation: Conversation, uses_draft: bool, at: float | None = None) -> bool:
         """Notes a change, and calls `write`. With `uses_draft`, the draft has just been sent."""
         changes = self._unwritten.setdefault(conversation.id, _Changes())
-        changes.conversation = conversation
+        changes.conversation, changes.at = conversation, at
         if uses_draft:
             # An edit of an earlier message has not been sent.
-            changes.draft = Draft(editing=(changes.draft or self._archive.draft(conversation.id)).editing)
+            changes.draft = Draft(editing=self.draft(conversation.id).editing)
         return self.write()
 
     def keep_draft(self, chat: str, draft: Draft) -> bool:
@@ -65,14 +73,14 @@ class Autosave:
         return is_news
 
     def _write(self, chat: str, changes: _Changes) -> bool:
-        before, conversation = self._written, changes.conversation
+        before, conversation = self._written.get(chat), changes.conversation
         # Together, so that a message is always either a draft or in its chat.
         with self._database.transaction():
             if conversation:
-                self._archive.save(conversation, before)
+                self._archive.save(conversation, before, changes.at)
             if changes.draft:
                 self._archive.save_draft(chat, changes.draft)
         if not conversation:
             return False
-        self._written = conversation
-        return not before or before.id != chat or len(before.exchanges) != len(conversation.exchanges)
+        self._written[chat] = conversation
+        return not before or len(before.exchanges) != len(conversation.exchanges)

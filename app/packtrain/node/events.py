@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from packtrain.chat.archive import ChatEntry
 from packtrain.chat.conversation import Conversation, Draft
+from packtrain.chat.marks import Mark
 from packtrain.models.repositories import Variant
 from packtrain.node.loading.model_state import ModelState, Waiting
 from packtrain.planning.values.computers import Device
@@ -155,6 +156,12 @@ class ChatsListed(Struct, frozen=True):
     has_more: bool
 
 
+class ChatsMarked(Struct, frozen=True):
+    """The chats that are writing, or whose reply is over and has not been seen, by id."""
+
+    marks: dict[str, Mark]
+
+
 class StorageProblem(Struct, frozen=True):
     """Chats cannot be read or saved, or with `is_over` can be again."""
 
@@ -189,6 +196,7 @@ Event = (
     | ConversationChanged
     | ChatOpened
     | ChatsListed
+    | ChatsMarked
     | StorageProblem
     | Queued
     | PromptProgress

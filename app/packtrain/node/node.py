@@ -23,6 +23,7 @@ from packtrain.node.loading.manager import ModelManager
 from packtrain.node.loading.saved_placements import SavedPlacements
 from packtrain.node.loading.snapshot import SnapshotTaker
 from packtrain.node.loading.speed_corrections import SpeedCorrections
+from packtrain.node.replies.chat_session import ChatSession
 from packtrain.node.replies.history import History
 from packtrain.protocol.checkup import StepResult
 from packtrain.protocol.framing import Progress
@@ -86,7 +87,11 @@ class Node:
             emit,
         )
         self.history = History(self._database, self.manager, emit)
-        self.chat = self.history.chat
+
+    @property
+    def chat(self) -> ChatSession:
+        """The open chat."""
+        return self.history.chat
 
     async def __aenter__(self) -> Self:
         return self

@@ -15,7 +15,8 @@ def is_working(state: State) -> bool:
     is_loading = state.reloading or (state.load_draft and state.load_draft.activity)
     is_downloading = any(each.step for each in state.downloads)
     is_checking = state.full_check and state.full_check.progress
-    return any((state.sharing, state.api_url, is_downloading, is_loading, is_checking, state.is_chat_busy))
+    is_replying = state.is_chat_busy or state.chats.is_any_writing
+    return any((state.sharing, state.api_url, is_downloading, is_loading, is_checking, is_replying))
 
 
 class AppNap:

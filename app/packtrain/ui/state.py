@@ -239,6 +239,8 @@ def after(state: State, event: Event) -> State:
             return replace(state.with_draft(opened), is_opening_chat=False)
         case events.ChatsListed():
             return replace(state, chats=replace(state.chats, entries=event.entries, has_more=event.has_more))
+        case events.ChatsMarked():
+            return replace(state, chats=replace(state.chats, marks=event.marks))
         case events.StorageProblem(is_over=True):
             return replace(state, problem="") if state.problem == event.problem else state
         case events.StorageProblem():

@@ -14,6 +14,7 @@ from PySide6.QtWidgets import QLineEdit
 from packtrain.chat.archive import Archive
 from packtrain.chat.conversation import Conversation, Exchange
 from packtrain.node.replies.chat_session import KEEP_EVERY_S
+from packtrain.protocol.runner import Sampling
 from packtrain.storage.database import Database
 from tests.support.computers import PACKTRAIN
 from tests.support.nodes import STORY
@@ -81,6 +82,51 @@ def test_a_day_of_chat(user, starter, tmp_path):
     sidebar.list.itemClicked.emit(item)
     chat = until(lambda: user.state.conversation.exchanges and user.state.conversation)
     assert (chat.system, chat.sampling.max_tokens, chat.exchanges[0].reply) == ("Be brief.", 16, first)
+
+
+def test_replies_go_on_while_another_chat_is_open(user, starter):
+    sidebar, box = user.window.sidebar, user.chat.composer.box
+
+    def begin():
+        click(sidebar.new_chat)
+        user.send(STORY)
+        return user.state.conversation.id
+
+    def go_to(chat):
+        sidebar.list.itemClicked.emit(sidebar.list.chats[chat])
+        until(lambda: user.state.conversation.id == chat and not user.state.is_opening_chat)
+        return until(lambda: user.exchanges)[0]
+
+    def wait_for_marks(expected):
+        until(lambda: {id: each.mark for id, each in sidebar.list.chats.items() if each.mark} == expected)
+
+    user.load(starter)
+    user.window.controls.chat.sampling = Sampling(temperature=0, endless=True)
+    first = begin()
+    seen = until(lambda: user.exchanges[0].reply.markdown)
+    deleted, stopped = begin(), begin()
+    wait_for_marks(dict.fromkeys((first, deleted, stopped), "writing"))
+    click(user.chat.composer.stop)
+    user.window.controls.history.delete(sidebar.list.chats[deleted].entry)
+    until(lambda: user.state.chats.marks == {first: "writing"})
+
+    view = go_to(first)
+    until(lambda: len(view.reply.markdown) > len(seen))
+    assert view.reply.markdown.startswith(seen) and user.chat.composer.stop.isVisible()
+
+    go_to(stopped)
+    QTest.keyClicks(box, "And then?")
+    click(user.chat.header.eject)
+    sidebar.search.setFocus()
+    wait_for_marks({first: "failed"})
+    assert (box.toPlainText(), user.window.focusWidget(), user.state.problem) == (
+        "And then?",
+        sidebar.search,
+        "",
+    )
+    view = go_to(first)
+    wait_for_marks({})
+    assert view.status.text() == "Interrupted" and view.resume.isVisible()
 
 
 def test_what_is_typed_while_a_chat_opens_becomes_its_draft():

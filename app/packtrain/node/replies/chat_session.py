@@ -1,4 +1,4 @@
-"""The current conversation, and the replies that the loaded model adds to it."""
+"""A conversation, and the replies that the loaded model adds to it."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ KEEP_EVERY_S = 0.5
 
 
 class ChatSession:
-    """The open chat. `keep` gets each change that is worth saving, and whether that took the draft."""
+    """One chat. `keep` gets each change that is worth saving, and whether that took the draft."""
 
     def __init__(
         self, manager: ModelManager, keep: Callable[[Conversation, bool], object], emit: Emit
@@ -40,6 +40,8 @@ class ChatSession:
         # The time that each of those took.
         self._gaps: list[float] = []
         self._last_token_at = 0.0
+        # What the reply is waiting for, until its next token.
+        self._wait: Queued | PromptProgress | None = None
 
     async def start_new(self, system: str = "") -> None:
         self.show(Conversation(system))
@@ -47,6 +49,11 @@ class ChatSession:
     def show(self, conversation: Conversation) -> None:
         self._check_idle()
         self._publish(conversation, replying=False)
+
+    def announce(self) -> None:
+        """Emits all that a listener needs who has heard none of its events."""
+        self._update()
+        self._publish(self.conversation, replying=self.is_replying)
 
     async def configure(self, **changes: object) -> None:
         """Changes its system prompt or sampling."""
@@ -104,6 +111,7 @@ class ChatSession:
             self._update(done=None, problem=str(error.problem.without_command()))
             raise
         finally:
+            self._wait = None
             self._keep_now()
             self._publish(self.conversation, replying=False)
             self._idle.set()
@@ -120,6 +128,7 @@ class ChatSession:
             return event
 
     def _take(self, event: ReplyEvent | RecoveryEnded) -> None:
+        self._wait = None
         match event:
             case Token():
                 now = time.perf_counter()
@@ -130,9 +139,9 @@ class ChatSession:
                     self._next_keep = asyncio.get_running_loop().call_later(KEEP_EVERY_S, self._keep_now)
                 self._emit(Text(event.text))
             case Queued():
-                self._emit(event)
+                self._wait = event
             case Progress():
-                self._emit(PromptProgress(event.fraction))
+                self._wait = PromptProgress(event.fraction)
             case PromptInfo():
                 model = self._manager.current
                 self._update(
@@ -142,6 +151,8 @@ class ChatSession:
             case RecoveryEnded(note):
                 self._update(notes=(*self.conversation.exchanges[-1].notes, note))
                 self._publish(self.conversation, replying=True)
+        if self._wait:
+            self._emit(self._wait)
 
     def _keep_now(self) -> None:
         if self._next_keep:
@@ -175,6 +186,8 @@ class ChatSession:
     def _publish(self, conversation: Conversation, *, replying: bool) -> None:
         self.conversation, self.is_replying = conversation, replying
         self._emit(ConversationChanged(conversation, replying))
+        if self._wait:
+            self._emit(self._wait)
 
 
 def _awaiting_reply(conversation: Conversation, model: ModelHeader | None) -> Conversation:

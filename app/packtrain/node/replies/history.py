@@ -1,8 +1,9 @@
-"""Saves the open chat as it changes, and lists, finds and opens the others."""
+"""Saves chats as they change, and lists, finds and opens them."""
 
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,8 +13,17 @@ from packtrain.chat.archive import Archive, ChatEntry
 from packtrain.chat.autosave import Autosave
 from packtrain.chat.conversation import Conversation, Draft
 from packtrain.chat.export import Format, exported, file_stem, write_new_json
+from packtrain.chat.marks import Mark, mark_for_unseen
 from packtrain.errors import PacktrainError
-from packtrain.node.events import ChatOpened, ChatsListed, Emit, StorageProblem
+from packtrain.node.events import (
+    ChatOpened,
+    ChatsListed,
+    ChatsMarked,
+    ConversationChanged,
+    Emit,
+    Event,
+    StorageProblem,
+)
 from packtrain.node.loading.manager import ModelManager
 from packtrain.node.replies.chat_session import ChatSession
 from packtrain.storage.database import Database
@@ -27,15 +37,24 @@ PAGE = 100
 # How soon a save that failed is tried again.
 RETRY_S = 3.0
 _LAST_OPEN = "open chat"
+_UNSEEN = "unseen chats"
 
 
 class History:
-    """The saved chats, and the open one as `chat`. Nothing is saved until `start`, so commands leave none."""
+    """The saved chats, and the open one as `chat`. Nothing is saved until `start`, so commands leave none.
+
+    A chat that is left goes on with its reply. Only the open one's events are passed on.
+    """
 
     def __init__(self, database: Database, manager: ModelManager, emit: Emit) -> None:
         self._archive = Archive(database)
         self._remembered = Remembered(database)
-        self.chat = ChatSession(manager, self._keep, emit)
+        self._manager = manager
+        self.chat = self._new_session(Conversation())
+        # The chats that are writing, with when each began.
+        self._writing: dict[str, tuple[ChatSession, float]] = {}
+        # Those whose reply came to its end while another was open.
+        self._unseen: dict[str, Mark] = {}
         self._is_saving = False
         self._emit = emit
         # One thread keeps writes in order, and a slow disk away from the stream.
@@ -52,6 +71,7 @@ class History:
         with contextlib.suppress(DiskFullError):  # they stay hidden, and go at a later start
             await self._on_disk(self._archive.erase_deleted)
         last = await self._on_disk(lambda: self._remembered.get(_LAST_OPEN, str) or "")
+        self._unseen = await self._on_disk(lambda: self._remembered.get(_UNSEEN, dict[str, Mark]) or {})
         await self.open("" if anew else last)
 
     async def close(self) -> None:
@@ -61,20 +81,32 @@ class History:
         await asyncio.to_thread(self._disk.shutdown)
 
     async def open(self, chat: str = "") -> None:
-        """Opens a chat, or with no id a new one. A reply under way stops, and can be continued."""
+        """Opens a chat, or with no id a new one. A reply under way goes on."""
+        # Its reply may end during the read, which would then be out of date.
+        live, in_use = self._session_of(chat), {*self._writing, self.chat.conversation.id}
 
         def read() -> tuple[Conversation, Draft]:
-            conversation, draft = self._autosave.open(chat)
+            if live:
+                conversation, draft = live.conversation, self._autosave.draft(chat)
+            else:
+                conversation, draft = self._autosave.open(chat, in_use)
             self._remembered.put(_LAST_OPEN, conversation.id)
             return conversation, draft
 
-        await self.chat.stop_and_wait()
         try:
             conversation, draft = await self._on_disk(read)
-            self.chat.show(conversation)
+            self.chat = self._session_of(chat) or live or self._new_session(conversation)
+            self.chat.announce()
             self._emit(ChatOpened(draft))
+            self._unseen.pop(chat, None)
+            self._publish_marks()
         finally:
             await self._list()
+
+    async def stop(self, chat: str) -> None:
+        """Stops that chat's reply, and returns once it has ended."""
+        if session := self._session_of(chat):
+            await session.stop_and_wait()
 
     async def keep_draft(self, chat: str, draft: Draft) -> None:
         await self._report(self._on_disk(lambda: self._autosave.keep_draft(chat, draft)))
@@ -92,11 +124,14 @@ class History:
         await self._list()
 
     async def delete(self, chat: str) -> None:
-        """Deletes a chat. It can be brought back until the next start."""
+        """Deletes a chat, and stops its reply. It can be brought back until the next start."""
         if chat == self.chat.conversation.id:
             await self.open()
         await self._on_disk(lambda: self._archive.set_deleted(chat, True))
         await self._list()
+        await self.stop(chat)
+        self._unseen.pop(chat, None)
+        self._publish_marks()
 
     async def bring_back(self, chat: str) -> None:
         await self._on_disk(lambda: self._archive.set_deleted(chat, False))
@@ -133,9 +168,51 @@ class History:
                 if result := await self._on_disk(functools.partial(write, chat)):
                     yield chat, result
 
+    def _new_session(self, conversation: Conversation) -> ChatSession:
+        session: ChatSession = ChatSession(
+            self._manager, self._keep, lambda event: self._take(session, event)
+        )
+        session.conversation = conversation
+        return session
+
+    def _session_of(self, chat: str) -> ChatSession | None:
+        if chat in self._writing:
+            return self._writing[chat][0]
+        return self.chat if chat == self.chat.conversation.id else None
+
+    def _take(self, session: ChatSession, event: Event) -> None:
+        if session is self.chat:
+            self._emit(event)
+        chat = session.conversation.id
+        if not isinstance(event, ConversationChanged) or event.replying == (chat in self._writing):
+            return
+        if event.replying:
+            self._writing[chat] = session, time.time()
+        else:
+            del self._writing[chat]
+            if session is not self.chat and (mark := mark_for_unseen(event.conversation.exchanges[-1])):
+                self._unseen[chat] = mark
+        self._publish_marks()
+
+    def _publish_marks(self) -> None:
+        if not self._is_saving:
+            return
+        self._emit(ChatsMarked(self._unseen | dict.fromkeys(self._writing, "writing")))
+        # As the next start is to show them, should this program be killed now.
+        unseen = self._unseen | dict.fromkeys(self._writing.keys() - {self.chat.conversation.id}, "failed")
+
+        def remember() -> bool:
+            if unseen != (self._remembered.get(_UNSEEN, dict[str, Mark]) or {}):
+                self._remembered.put(_UNSEEN, unseen)
+            return False
+
+        self._reports.start(self._report(self._on_disk(remember)))
+
     def _keep(self, conversation: Conversation, uses_draft: bool) -> None:
         if self._is_saving:
-            saving = self._on_disk(lambda: self._autosave.keep(conversation, uses_draft))
+            # A reply is dated by its start, or chats that write together would keep swapping places.
+            at = self._writing[conversation.id][1] if conversation.id in self._writing else None
+            saving = self._on_disk(lambda: self._autosave.keep(conversation, uses_draft, at))
             self._reports.start(self._report(saving))
 
     async def _report(self, saving: asyncio.Future[bool]) -> None:

@@ -1,4 +1,5 @@
 import asyncio
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -55,13 +56,14 @@ class ChatActions(Actions):
         if message != Draft() and self._may_ask():
             self._keeper.update(draft="", attachments=(), outgoing=message)
             self._bridge.run(
-                lambda node: node.chat.send(message.text, sampling, message.attachments), self._failed
+                lambda node: node.chat.send(message.text, sampling, message.attachments),
+                partial(self._take_back, message),
             )
 
     def resume(self) -> None:
         sampling = self.chosen_sampling
         if self._may_ask():
-            self._bridge.run(lambda node: node.chat.resume(sampling), self._failed)
+            self._bridge.run(lambda node: node.chat.resume(sampling), _shown_by_the_reply)
 
     def retry(self, index: int) -> None:
         self._ask_again(index, self._keeper.state.conversation.exchanges[index].prompt)
@@ -107,7 +109,8 @@ class ChatActions(Actions):
         self.set_sampling("reasoning", not self.chosen_sampling.reasoning)
 
     def stop(self) -> None:
-        self._bridge.run(lambda node: node.chat.stop(), self._keeper.report)
+        chat = self._keeper.state.conversation.id
+        self._bridge.run(lambda node: node.history.stop(chat), self._keeper.report)
 
     def agree_to_transfer(self) -> None:
         if reload := self._keeper.state.reloading:
@@ -127,6 +130,8 @@ class ChatActions(Actions):
     def _may_ask(self) -> bool:
         """Opens the loader if a model is all that is missing."""
         state = self._keeper.state
+        if state.is_opening_chat:  # the question would go to whichever chat the node has open by then
+            return False
         if state.can_send and not state.has_model:
             self._loading.open()
         return state.can_send and state.has_model
@@ -135,18 +140,22 @@ class ChatActions(Actions):
         sampling = self.chosen_sampling
         if self._may_ask():
             self.cancel_edit()
-            self._bridge.run(lambda node: node.chat.ask_again(index, prompt, sampling), self._failed)
+            self._bridge.run(lambda node: node.chat.ask_again(index, prompt, sampling), _shown_by_the_reply)
 
     def _configure(self, **changes: object) -> None:
         self._keeper.update(conversation=replace(self._keeper.state.conversation, **changes))
         self._bridge.run(lambda node: node.chat.configure(**changes), self._keeper.report)
 
-    def _failed(self, problem: str) -> None:
-        """A reply that broke off shows its own problem. A message that was never taken goes back."""
+    def _take_back(self, message: Draft, problem: str) -> None:
+        """A message that was never taken goes back to the draft. Another chat's may be on its way by now."""
         state = self._keeper.state
-        if message := state.outgoing:
+        if state.outgoing is message:
             self._keeper.update(outgoing=None, problem=problem)
             self.change_draft(message.followed_by(state.whole_draft))
+
+
+def _shown_by_the_reply(problem: str) -> None:
+    """A reply that broke off holds its own problem."""
 
 
 def _tidied(message: str) -> str:

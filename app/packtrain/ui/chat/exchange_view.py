@@ -119,7 +119,7 @@ def _live_status(exchange: Exchange, state: State) -> str:
         step = how_far(reload.step) if isinstance(reload.step, Progress) else "Loading the model again…"
         return dotted(lost, "Waiting…" if state.waiting else step)
     if state.is_queued:
-        return "Waiting for a reply to another program to end…"
+        return "Waiting for another reply to end…"
     if state.streamed or (exchange.reply and not state.prompt_fraction):
         return "Writing…"
     return dotted("Reading the conversation", f"{state.prompt_fraction:.0%}" if state.prompt_fraction else "")

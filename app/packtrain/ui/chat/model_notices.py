@@ -45,7 +45,8 @@ def _remark(state: State) -> str:
     match state.model_state:
         case Reloading(step=Waiting(reason, proposal)):
             otherwise = "Until you agree, the reply waits." if proposal else ""
-            return f"{worded(reason)} {otherwise or 'The reply goes on by itself; Stop ends the wait.'}"
+            stop = "Stop ends the wait" if state.is_replying else "Eject ends the wait"
+            return f"{worded(reason)} {otherwise or f'The reply goes on by itself; {stop}.'}"
         case Reloading(reason="restoring", step=step):
             return dotted("Switching back", how_far(step) if isinstance(step, Progress) else "")
         case Reloading():

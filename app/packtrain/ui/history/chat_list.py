@@ -4,19 +4,34 @@ import datetime
 import re
 from functools import partial
 
-from PySide6.QtCore import QPoint, QSignalBlocker, Qt
-from PySide6.QtGui import QColor, QKeyEvent, QKeySequence, QMouseEvent, QResizeEvent
-from PySide6.QtWidgets import QListWidget, QListWidgetItem, QMenu
+from PySide6.QtCore import QPoint, QSignalBlocker, QSize, Qt
+from PySide6.QtGui import QColor, QIcon, QKeyEvent, QKeySequence, QMouseEvent, QResizeEvent
+from PySide6.QtWidgets import (
+    QAbstractItemDelegate,
+    QListWidget,
+    QListWidgetItem,
+    QMenu,
+    QStyleOptionViewItem,
+    QWidget,
+)
 
 from packtrain.chat.archive import ChatEntry
 from packtrain.chat.export import Format
+from packtrain.chat.marks import Mark
 from packtrain.ui.actions.history import HistoryActions
 from packtrain.ui.look.buttons import Button
 from packtrain.ui.look.fields import ask_where_to_save
+from packtrain.ui.look.icons import ICON_SIZE, button_icon
 from packtrain.ui.look.theme import current_theme
 from packtrain.ui.state import State
 
 _FORMATS: dict[Format, str] = {"md": "Markdown", "json": "JSON"}
+# Each mark's icon, its colour in the theme, and its words. None moves, since that would take from the engine.
+_MARKS: dict[Mark, tuple[str, str, str]] = {
+    "writing": ("message-square-more", "link", "Writing a reply"),
+    "ended": ("dot", "link", "Has a new reply"),
+    "failed": ("triangle-alert", "danger", "The reply broke off"),
+}
 
 
 def day_heading(day: datetime.date, today: datetime.date) -> str:
@@ -35,6 +50,17 @@ class ChatItem(QListWidgetItem):
         super().__init__(entry.title)
         self.entry = entry
         self.setFlags(self.flags() | Qt.ItemFlag.ItemIsEditable)
+        self.mark: Mark | None = None
+
+    def show_mark(self, mark: Mark | None) -> None:
+        self.mark, icon, words = mark, QIcon(), ""
+        if mark:
+            name, ink, words = _MARKS[mark]
+            colour = getattr(current_theme(), ink)
+            icon = button_icon(name, colour, colour, 0)
+        self.setIcon(icon)
+        self.setToolTip(words)
+        self.setData(Qt.ItemDataRole.AccessibleDescriptionRole, words)
 
 
 class ChatListView(QListWidget):
@@ -46,12 +72,14 @@ class ChatListView(QListWidget):
         self._actions = actions
         self._shown: object = None
         self._open = ""
+        self._marks: dict[str, Mark] = {}
         self.more = Button(
             "Rename, export or delete", self._show_own_menu, icon="ellipsis", kind="row", icon_only=True
         )
         self.more.setParent(self.viewport())
         self.setAccessibleName("Chats")
         self.setUniformItemSizes(True)
+        self.setIconSize(QSize(ICON_SIZE, ICON_SIZE))
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setEditTriggers(self.EditTrigger.DoubleClicked | self.EditTrigger.EditKeyPressed)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
@@ -62,6 +90,9 @@ class ChatListView(QListWidget):
         self.verticalScrollBar().valueChanged.connect(self._scrolled)
 
     def show_state(self, state: State) -> None:
+        if state.chats.marks != self._marks:
+            self._marks = state.chats.marks
+            self._show_marks()
         shown = state.chats.entries, datetime.date.today(), current_theme()
         if (shown, state.conversation.id) == (
             self._shown,
@@ -83,6 +114,14 @@ class ChatListView(QListWidget):
         menu.addSeparator()
         menu.addAction("Delete", lambda: self._actions.delete(entry))
         return menu
+
+    def initViewItemOption(self, option: QStyleOptionViewItem) -> None:
+        super().initViewItemOption(option)
+        option.decorationPosition = QStyleOptionViewItem.Position.Right
+
+    def closeEditor(self, editor: QWidget, hint: QAbstractItemDelegate.EndEditHint) -> None:
+        super().closeEditor(editor, hint)
+        self._show_marks()
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.matches(QKeySequence.StandardKey.Delete) and isinstance(
@@ -110,8 +149,18 @@ class ChatListView(QListWidget):
                 if day != heading:
                     self.addItem(self._heading(heading := day))
                 self.addItem(item)
+        self._show_marks()
         self.doItemsLayout()
         self.verticalScrollBar().setValue(position)
+
+    def _show_marks(self) -> None:
+        """Not while a chat is being renamed, since Qt would put the old title back."""
+        if self.state() == self.State.EditingState:
+            return
+        with QSignalBlocker(self):  # or it would count as a new title
+            for chat, item in self.chats.items():
+                if item.mark != self._marks.get(chat):
+                    item.show_mark(self._marks.get(chat))
 
     def _heading(self, text: str) -> QListWidgetItem:
         item, font = QListWidgetItem(text), self.font()

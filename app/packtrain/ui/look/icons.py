@@ -33,6 +33,8 @@ def button_icon(name: str, colour: str, disabled_colour: str, gap: int) -> QIcon
                 area = QRectF(0, 0, ICON_SIZE * scale, ICON_SIZE * scale)
                 _renderer(f"icons/{name}", ink).render(painter, area)
             icon.addPixmap(pixmap, mode)
+            if mode == QIcon.Mode.Normal:  # or a list would tint it in the chosen row
+                icon.addPixmap(pixmap, QIcon.Mode.Selected)
     return icon
 
 
