@@ -32,7 +32,7 @@ DEEP_FOLDERS = ("ui/", "examples/")
 HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("PACKTRAIN_BUILD_CACHE") or user_cache_path("packtrain", appauthor=False))
 BACKENDS = ("cpu", "cuda", "metal", "vulkan")
-OWN_SOURCES = ("CMakeLists.txt", "exports.cpp", "socket_guard.h")
+OWN_SOURCES = ("CMakeLists.txt", "exports.cpp", "socket_guard.h", "state.cpp")
 OLDEST_MACOS = "14.4"  # as for Qt
 # The installers' editions, and the GPU back ends in each.
 EDITIONS = {"standard": ("metal",) if sys.platform == "darwin" else ("vulkan",), "cuda": ("cuda", "vulkan")}
@@ -52,6 +52,7 @@ PATCHES = {
                 client_socket_fd = ::accept(pimpl->fd, NULL, NULL);
             }""",
     },
+    "src/llama-kv-cache.h": {"~llama_kv_cache() = default;": "friend struct packtrain_cache;"},
     "src/llama-memory.cpp": {
         '#include "llama-io.h"': "void packtrain_report_state(ggml_context * state);",
         "GGML_ASSERT(ggml_backend_buffer_get_base(buf.get()) == nullptr);": (

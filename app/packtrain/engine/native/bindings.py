@@ -69,6 +69,7 @@ class GgufParams(ctypes.Structure):
 SocketGuard = ctypes.CFUNCTYPE(c_bool, c_int, c_int64)
 
 TakeTensor = ctypes.CFUNCTYPE(None, c_char_p, c_size_t)
+TakePiece = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_size_t)
 
 
 class BufferOverride(ctypes.Structure):
@@ -105,6 +106,14 @@ device_host_buffer_type = _bind(_base, "ggml_backend_dev_host_buffer_type", c_vo
 registry_device_count = _bind(_base, "ggml_backend_reg_dev_count", c_size_t, c_void_p)
 registry_device_at = _bind(_base, "ggml_backend_reg_dev_get", c_void_p, c_void_p, c_size_t)
 
+# Each takes a tensor, an address in RAM, then an offset and a size in the tensor. The last two also take a
+# number of rows, and their strides in the tensor and in RAM.
+tensor_get = _bind(_base, "ggml_backend_tensor_get", None, c_void_p, c_void_p, *[c_size_t] * 2)
+tensor_set = _bind(_base, "ggml_backend_tensor_set", None, c_void_p, c_void_p, *[c_size_t] * 2)
+tensor_get_rows = _bind(_base, "ggml_backend_tensor_get_2d", None, c_void_p, c_void_p, *[c_size_t] * 5)
+tensor_set_rows = _bind(_base, "ggml_backend_tensor_set_2d", None, c_void_p, c_void_p, *[c_size_t] * 5)
+tensor_bytes = _bind(_base, "ggml_nbytes", c_size_t, c_void_p)
+
 rpc_add_server = _bind(_rpc, "ggml_backend_rpc_add_server", c_void_p, c_char_p)
 rpc_start_server = _bind(
     _rpc, "ggml_backend_rpc_start_server", None, c_char_p, c_char_p, c_size_t, c_size_t, POINTER(c_void_p)
@@ -133,6 +142,12 @@ engine_version = _bind(_llama, "packtrain_engine_version", c_char_p)
 layer_device = _bind(_llama, "packtrain_layer_device", c_void_p, c_void_p, c_int)
 memory_on_device = _bind(_llama, "packtrain_device_memory", None, c_void_p, c_void_p, c_size_t * 3)
 state_tensors = _bind(_llama, "packtrain_state_tensors", None, c_void_p, TakeTensor)
+memory_parts = _bind(_llama, "packtrain_memory_parts", None, c_void_p, c_void_p * 3)
+attends_by_sequence = _bind(_llama, "packtrain_attends_by_sequence", c_bool, c_void_p)
+cache_tensors = _bind(_llama, "packtrain_cache_tensors", c_int, c_void_p, TakePiece)
+cache_cells = _bind(_llama, "packtrain_cache_cells", None, c_void_p, c_int, c_int, c_int, c_void_p)
+cache_take = _bind(_llama, "packtrain_cache_take", c_bool, c_void_p, c_int, c_int, c_int, c_void_p, c_bool)
+state_pieces = _bind(_llama, "packtrain_state_pieces", c_bool, c_void_p, c_int, c_bool, TakePiece)
 set_socket_guard = _bind(_rpc, "packtrain_set_socket_guard", None, SocketGuard)
 
 
