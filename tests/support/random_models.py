@@ -23,6 +23,7 @@ HEAD_SIZE = 64
 CONVOLUTION_SIZE = 4
 Q8_BLOCK = np.dtype([("scale", "<f2"), ("values", "i1", 32)])
 RANDOM_BYTE_DEVIATION = 74
+_NOT_MATRICES = ("norm.weight", "freqs.weight", "conv1d.weight", "inp.weight")
 
 
 @dataclass(frozen=True)
@@ -57,25 +58,29 @@ def write_random_model(path, kind="dense", *, seed=0, parts=1, words=None, templ
     writer = gguf.GGUFWriter(path, KINDS[kind], split_max_tensors=per_part)
     _describe_model(writer, kind, sizes)
     describe_tokenizer(writer, sizes.vocabulary, UNSPOKEN_TOKENS | (words or {}), template)
+    files = write_weights(writer, path, shapes, seed)
+    assert len(files) == parts, f"{len(shapes)} tensors do not divide into {parts} parts"
+    return files[0]
+
+
+def write_weights(writer, path, shapes, seed=0, unspoken=UNSPOKEN_TOKENS):
+    """Writes a described model, and returns its files. Its vocabulary starts with the `unspoken` tokens."""
     for name, shape in shapes.items():
         encoding = gguf.GGMLQuantizationType.Q8_0 if _is_matrix(name) else gguf.GGMLQuantizationType.F32
         size = math.prod(gguf.quant_shape_to_byte_shape(shape, encoding))
         writer.add_tensor_info(name, shape, np.float32, size, encoding)
-    files = writer.format_shard_names(path)
-    assert len(files) == parts, f"{len(shapes)} tensors do not divide into {parts} parts"
-
     path.parent.mkdir(parents=True, exist_ok=True)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     random = np.random.default_rng(seed)
     for name, shape in shapes.items():
-        writer.write_tensor_data(_weights(random, name, shape))
+        writer.write_tensor_data(_weights(random, name, shape, unspoken))
     writer.close()
-    return files[0]
+    return writer.format_shard_names(path)
 
 
-def _describe_model(writer, kind, sizes):
+def describe_sizes(writer, kind, sizes):
     writer.add_name(f"Random {kind}")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
@@ -84,10 +89,14 @@ def _describe_model(writer, kind, sizes):
     writer.add_embedding_length(sizes.width)
     writer.add_feed_forward_length(sizes.feed_forward)
     writer.add_head_count(sizes.heads)
+    writer.add_layer_norm_rms_eps(1e-5)
+
+
+def _describe_model(writer, kind, sizes):
+    describe_sizes(writer, kind, sizes)
     # The engine knows a recurrent layer by its having no key and value heads.
     kv_heads = [0 if _is_recurrent(kind, layer) else sizes.heads // 2 for layer in range(sizes.layers)]
     writer.add_head_count_kv(kv_heads if 0 in kv_heads else kv_heads[0])
-    writer.add_layer_norm_rms_eps(1e-5)
     if kind == "mixture-of-experts":
         writer.add_expert_count(sizes.experts)
         writer.add_expert_used_count(sizes.experts_used)
@@ -107,15 +116,22 @@ def _is_recurrent(kind, layer):
 
 
 def _shapes(kind, sizes):
+    def block(layer):
+        mixer = _recurrent_shapes(sizes) if _is_recurrent(kind, layer) else attention_shapes(sizes)
+        return mixer | feed_forward_shapes(kind, sizes) | norm_shapes(kind, sizes)
+
+    return model_shapes(sizes, block)
+
+
+def model_shapes(sizes, block):
+    """`block` gives the shapes in the layer of a number."""
     shapes = {"token_embd.weight": (sizes.vocabulary, sizes.width)}
     for layer in range(sizes.layers):
-        mixer = _recurrent_shapes(sizes) if _is_recurrent(kind, layer) else _attention_shapes(sizes)
-        block = mixer | _feed_forward_shapes(kind, sizes) | _norm_shapes(kind, sizes)
-        shapes |= {f"blk.{layer}.{name}": shape for name, shape in block.items()}
+        shapes |= {f"blk.{layer}.{name}": shape for name, shape in block(layer).items()}
     return shapes | {"output_norm.weight": (sizes.width,), "output.weight": (sizes.vocabulary, sizes.width)}
 
 
-def _attention_shapes(sizes):
+def attention_shapes(sizes):
     square, half = (sizes.width, sizes.width), (sizes.width // 2, sizes.width)
     return {
         "attn_q.weight": square,
@@ -141,7 +157,7 @@ def _recurrent_shapes(sizes):
     }
 
 
-def _feed_forward_shapes(kind, sizes):
+def feed_forward_shapes(kind, sizes):
     up = (sizes.feed_forward, sizes.width)
     shapes = {"gate": up, "up": up, "down": up[::-1]}
     if kind != "mixture-of-experts":
@@ -150,7 +166,7 @@ def _feed_forward_shapes(kind, sizes):
     return experts | {"ffn_gate_inp.weight": (sizes.experts, sizes.width)}
 
 
-def _norm_shapes(kind, sizes):
+def norm_shapes(kind, sizes):
     widths = {"attn": sizes.width, "ffn": sizes.width}
     if kind == "sliding-window":
         widths |= {"post_attention": sizes.width, "post_ffw": sizes.width}
@@ -159,17 +175,17 @@ def _norm_shapes(kind, sizes):
 
 
 def _is_matrix(name):
-    return name.endswith(".weight") and not name.endswith(("norm.weight", "conv1d.weight", "inp.weight"))
+    return name.endswith(".weight") and not name.endswith(_NOT_MATRICES)
 
 
-def _weights(random, name, shape):
+def _weights(random, name, shape, unspoken):
     if _is_matrix(name):
         blocks = _quantised_matrix(random, shape)
         if name == "output.weight":
             # Their logits are zero, so a greedy reply never ends early or holds half a character.
-            blocks["scale"][: len(UNSPOKEN_TOKENS)] = 0
+            blocks["scale"][: len(unspoken)] = 0
         return blocks
-    if name.endswith("norm.weight"):
+    if name.endswith(("norm.weight", "freqs.weight")):
         return random.uniform(0.9, 1.1, shape).astype(np.float32)
     if name.endswith("ssm_a"):
         # Negative, or the state would grow without bound.
