@@ -1,4 +1,5 @@
 import asyncio
+import compileall
 import contextlib
 import hashlib
 import os
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import settings
 from platformdirs import user_cache_path
 
+import packtrain
 from packtrain import models
 from packtrain.models.starter import get_starter
 from packtrain.storage.home import Home
@@ -26,6 +28,12 @@ os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 
 settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Under PYTHONDONTWRITEBYTECODE, every child would compile the app anew, which doubles its start."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(Path(packtrain.__file__).parent, quiet=1)
 
 
 @pytest.fixture(scope="session")
