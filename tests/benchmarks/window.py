@@ -20,7 +20,8 @@ from PySide6.QtWidgets import QApplication
 
 from packtrain.chat.archive import Archive
 from packtrain.chat.conversation import Conversation, Exchange
-from packtrain.protocol.runner import Done, Sampling, Token
+from packtrain.protocol.runner import Done, Token
+from packtrain.protocol.sampling import Sampling
 from packtrain.storage.database import Database
 from packtrain.storage.home import Home
 from tests.benchmarks.report import medians_in_turn, write_table

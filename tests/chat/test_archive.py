@@ -7,7 +7,7 @@ from packtrain.chat.archive import Archive
 from packtrain.chat.conversation import Conversation, Draft, Editing, Exchange
 from packtrain.chat.details import ChatSampling
 from packtrain.errors import PacktrainError
-from packtrain.protocol.runner import Sampling
+from packtrain.protocol.sampling import Sampling
 from packtrain.storage.database import MIGRATIONS, Database
 from packtrain.storage.settings import change_settings, read_settings
 
@@ -69,7 +69,7 @@ def test_nothing_stored_is_a_wire_message_or_carries_a_class_name():
 
 
 def test_a_chats_sampling_reaches_the_runner_as_it_was_chosen():
-    chosen = Sampling(0.2, 7, 64, top_k=3, top_p=0.5, min_p=0.1, reasoning=False, repeat_penalty=1.1)
+    chosen = Sampling(0.2, 7, 64, top_k=3, top_p=0.5, min_p=0.1, effort="none", repeat_penalty=1.1)
     assert ChatSampling.of(chosen).for_runner() == chosen
 
 

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from packtrain.node.events import ModelChanged, Recovering, Text
 from packtrain.node.loading.model_state import Unloaded
-from packtrain.protocol.runner import ChatMessage, Generate, PromptInfo, Queued, Sampling, Token
+from packtrain.protocol.runner import ChatMessage, Generate, PromptInfo, Queued, Token
+from packtrain.protocol.sampling import Sampling
 from tests.support.computers import children_in_role
 from tests.support.nodes import borrow, events_of, greedy, last_reply, load
 from tests.support.random_models import write_random_model

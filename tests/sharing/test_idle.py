@@ -9,7 +9,8 @@ from packtrain.network.tunnel.tunnel import Tunnel
 from packtrain.node.events import ModelChanged, Recovering
 from packtrain.node.loading.model_state import Lost
 from packtrain.protocol.gate import OpenLease
-from packtrain.protocol.runner import ChatMessage, Generate, Sampling
+from packtrain.protocol.runner import ChatMessage, Generate
+from packtrain.protocol.sampling import Sampling
 from tests.faults.counting_model import write_counting_model
 from tests.support.nodes import borrow, events_of, greedy, last_reply, load
 from tests.support.waiting import eventually

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from packtrain.node.node import Node
 from packtrain.planning.values.plan import Placement
 from packtrain.planning.values.split import parse_split
-from packtrain.protocol.runner import Done, Sampling
+from packtrain.protocol.runner import Done
+from packtrain.protocol.sampling import Sampling
 from tests.support.computers import children_in_role
 from tests.support.waiting import eventually
 

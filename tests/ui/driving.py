@@ -11,7 +11,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
 
 from packtrain.planning.values.plan import Placement
-from packtrain.protocol.runner import Sampling
+from packtrain.protocol.sampling import Sampling
 from packtrain.ui.controls import Controls
 from packtrain.ui.look.theme import follow_system_theme
 from packtrain.ui.window import Window

@@ -5,7 +5,7 @@ import sys
 
 from PySide6.QtWidgets import QApplication
 
-from packtrain.protocol.runner import Sampling
+from packtrain.protocol.sampling import Sampling
 from tests.support.nodes import STORY
 from tests.ui.driving import open_window, until
 

@@ -92,7 +92,7 @@ def test_reasoning_is_folded_and_its_switch_shows_only_where_there_is_one(user):
     assert view.reasoning.toPlainText().startswith("They greet me")
     user.show(samples.chatting(samples.REASONED, model_state=Ready(samples.THINKER)))
     click(user.chat.composer.reasoning)
-    assert not user.window.controls.chat.chosen_sampling.reasoning
+    assert user.window.controls.chat.chosen_sampling.effort == "none"
 
 
 def test_a_long_chat_has_few_widgets_and_scrolls_without_jumps(user):

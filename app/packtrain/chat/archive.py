@@ -15,8 +15,9 @@ from packtrain.storage.database import Database
 
 T = TypeVar("T")
 
-# Of a chat's records. Version 1 had no `model_id`, and tags that are now ignored.
-FORMAT = 2
+# Of a chat's records. Version 1 had no `model_id`, and tags that are now ignored. Up to version 2,
+# sampling had every value, and a reply held its model's markup.
+FORMAT = 3
 TITLE_LENGTH = 80
 MAX_SEARCH_WORDS = 16
 

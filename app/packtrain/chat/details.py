@@ -7,30 +7,36 @@ for good, and a new one needs a default.
 from typing import Annotated, Literal, Self
 
 from msgspec import Meta, Struct, convert
+from msgspec.structs import asdict
 
-from packtrain.protocol.runner import Done, PromptInfo, Sampling
+from packtrain.protocol.runner import Done, PromptInfo
+from packtrain.protocol.sampling import Sampling
 
 
 class ChatSampling(Struct, frozen=True):
-    """The sampling that the user chose for one chat."""
+    """The sampling that the user chose for one chat. None leaves a choice to the model."""
 
-    temperature: float
+    temperature: float | None
     seed: int | None
     max_tokens: int | None
-    top_k: int
-    top_p: float
-    min_p: float
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    # Whether the model may reason at all. Formats 1 and 2 have this without `effort`.
     reasoning: bool
     presence_penalty: float
     frequency_penalty: float
-    repeat_penalty: float
+    repeat_penalty: float | None
+    effort: Literal["default", "none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
 
     @classmethod
     def of(cls, sampling: Sampling) -> Self:
-        return convert(sampling, cls, from_attributes=True)
+        effort = {"effort": sampling.effort or "default", "reasoning": sampling.effort != "none"}
+        return convert(asdict(sampling) | effort, cls)
 
     def for_runner(self) -> Sampling:
-        return convert(self, Sampling, from_attributes=True)
+        effort = self.effort or ("medium" if self.reasoning else "none")
+        return convert(asdict(self) | {"effort": None if effort == "default" else effort}, Sampling)
 
 
 class PromptDetails(Struct, frozen=True):

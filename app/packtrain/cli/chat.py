@@ -5,7 +5,6 @@ import contextlib
 import sys
 
 import click
-import msgspec
 
 from packtrain.cli.loading import load_model
 from packtrain.cli.options import TEXT, WAIT, with_placement
@@ -14,7 +13,7 @@ from packtrain.errors import PacktrainError
 from packtrain.node.events import Event, OriginalPlanAvailable, PromptProgress, Text
 from packtrain.planning.values.plan import Placement
 from packtrain.protocol.framing import Progress
-from packtrain.protocol.runner import Sampling
+from packtrain.protocol.sampling import Sampling
 from packtrain.system.tasks import Background, start_thread
 
 
@@ -130,7 +129,9 @@ async def _converse(run: Run, lines: asyncio.Queue[str], sampling: Sampling) -> 
 
 async def _answer(run: Run, prompt: str, sampling: Sampling) -> None:
     done = await run.node.chat.send(prompt, sampling)
-    run.output.event("done", **msgspec.structs.asdict(done))
+    run.output.event(
+        "done", **{name: getattr(done, name) for name in done.__struct_fields__ if name != "held_back"}
+    )
     if dropped := run.node.chat.conversation.first_read():
         run.output.event("trimmed", turns=dropped)
         run.output.note(f"[The context is full, so the model no longer sees the oldest turns: {dropped}.]")

@@ -12,14 +12,22 @@ from packtrain.protocol.content import ContentId, Manifest, Transfer
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Message, Progress
 from packtrain.protocol.gate import Address, Contact
+from packtrain.protocol.sampling import Efforts, Sampling, SamplingDefaults
 
 MessageRole = Literal["system", "user", "assistant", "tool"]
 Ending = Literal["finished", "stopped", "max_tokens", "context_full"]
 # The part of a request that is at fault. "context" is a prompt that does not fit.
-RequestPart = Literal["", "context", "messages", "prompt", "schema", "tools", "logit_bias"]
+RequestPart = Literal[
+    "", "context", "messages", "prompt", "schema", "tools", "logit_bias", "template_options"
+]
+PieceKind = Literal["reasoning", "answer", "call", "arguments"]
+StopString = Annotated[str, Meta(max_length=256)]
 RequestId = Annotated[str, Meta(pattern=r"\A[\w-]{0,32}\Z")]
 # The scope of the user's own requests.
 OWNER = ""
+MOST_STOPS = 16
+MOST_CALL_ID_CHARACTERS = 256
+MOST_OPTION_CHARACTERS = 250_000
 # Of a `cache_key`. A gate puts a tag for the borrower before it.
 KEY_BYTES = 32
 
@@ -93,6 +101,8 @@ class Loaded(Message, frozen=True):
     was_running: bool = False
     # Known wherever weights have crossed the network.
     content_id: ContentId | None = None
+    efforts: Efforts = Efforts()
+    sampling: SamplingDefaults = SamplingDefaults()
 
 
 class Tool(Struct, frozen=True):
@@ -137,25 +147,16 @@ class ChatMessage(Struct, frozen=True):
     call_id: str = ""
 
 
-class Sampling(Struct, frozen=True):
-    """How a reply's tokens are chosen, and how many there may be."""
+class Piece(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """New text of a reply, without the model's markup. A completion is all answer.
 
-    temperature: float = 0.7
-    seed: int | None = None
-    max_tokens: int | None = None
-    # Go on past the model's own end, for timing.
-    endless: bool = False
-    top_k: int = 40
-    top_p: float = 0.95
-    min_p: float = 0.05
-    # Where the template has a switch for it.
-    reasoning: bool = True
-    # Against the reply's own tokens.
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    repeat_penalty: float = 1.0
-    # Token ids, and what is added to their logits.
-    logit_bias: tuple[tuple[int, float], ...] = ()
+    A call's text is the tool's name, and the arguments that follow are that call's JSON.
+    """
+
+    kind: PieceKind
+    text: str
+    # Of a call, where the model writes one.
+    call_id: Annotated[str, Meta(max_length=MOST_CALL_ID_CHARACTERS)] = ""
 
 
 class PromptInfo(Message, frozen=True):
@@ -168,11 +169,14 @@ class PromptInfo(Message, frozen=True):
     dropped_turns: Annotated[int, Meta(ge=0)] = 0
     # The mark with which the template has opened the model's reasoning.
     opening: str = ""
+    # What the request's `reply_start` reads as. The pieces that follow go on from exactly this.
+    so_far: tuple[Piece, ...] = ()
 
 
 class Generate(Message, frozen=True):
     """A request for one reply. ReplyParts answer it."""
 
+    # If the last is the assistant's, the reply goes on from its words, and does not repeat them.
     messages: tuple[ChatMessage, ...]
     sampling: Sampling
     # Tokens of the reply that are already shown. It goes on from there.
@@ -189,6 +193,10 @@ class Generate(Message, frozen=True):
     # A JSON schema, as text, that the answer must follow.
     schema: str = ""
     tools: Tools | None = None
+    # The reply is finished before the first of these in its answer.
+    stops: Annotated[tuple[StopString, ...], Meta(max_length=MOST_STOPS)] = ()
+    # A JSON object, as text: variables for the template. They win over `sampling.effort`.
+    template_options: Annotated[str, Meta(max_length=MOST_OPTION_CHARACTERS)] = ""
     # Each token then comes with an Inspection.
     inspect: bool = False
     # Who is asking: OWNER for the user's own chats, or else the calling computer. What was read for one scope
@@ -252,10 +260,14 @@ class Inspection(Struct, frozen=True):
 
 
 class Token(Message, frozen=True, omit_defaults=True):
-    """One token of a reply. `text` is empty while a character is still incomplete."""
+    """One token of a reply. It has no pieces while a character, a mark or a stop string may be incomplete.
+
+    The token that reaches `max_tokens` also brings all that was held back.
+    """
 
     id: int
-    text: str
+    text: str = ""
+    pieces: tuple[Piece, ...] = ()
     inspection: Inspection | None = None
 
 
@@ -273,6 +285,8 @@ class Done(Message, frozen=True):
     prompt_bytes: int = 0
     reply_bytes: int = 0
     round_trips: int = 0
+    # The reply's last pieces. They come with the end, so that a fault cannot part the two.
+    held_back: tuple[Piece, ...] = ()
 
 
 STOPPED = Done("stopped", 0, 0, 0, 0.0, 0.0)

@@ -6,7 +6,7 @@ import pytest
 from PySide6.QtWidgets import QApplication
 
 from packtrain.models.starter import STARTER_NOTE, starter_path
-from packtrain.protocol.runner import Sampling
+from packtrain.protocol.sampling import Sampling
 from tests.support.computers import children_in_role
 from tests.support.waiting import wait_until
 from tests.ui.driving import WINDOW_TEST, borrow_and_chat, click, enter, open_window, said, unique_name, until

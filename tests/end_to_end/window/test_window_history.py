@@ -14,7 +14,7 @@ from PySide6.QtWidgets import QLineEdit
 from packtrain.chat.archive import Archive
 from packtrain.chat.conversation import Conversation, Exchange
 from packtrain.node.replies.chat_session import KEEP_EVERY_S
-from packtrain.protocol.runner import Sampling
+from packtrain.protocol.sampling import Sampling
 from packtrain.storage.database import Database
 from tests.support.computers import PACKTRAIN
 from tests.support.nodes import STORY

@@ -7,7 +7,8 @@ import pytest
 from packtrain.engine.native.model import EngineModel
 from packtrain.engine.runner import prompt
 from packtrain.engine.runner.prompt import fitted_prompt
-from packtrain.protocol.runner import ChatMessage, Generate, RejectedError, Sampling, Tool, ToolCall, Tools
+from packtrain.protocol.runner import ChatMessage, Generate, RejectedError, Tool, ToolCall, Tools
+from packtrain.protocol.sampling import Sampling
 from tests.support.random_models import write_random_model
 
 CONTEXT = 32_768

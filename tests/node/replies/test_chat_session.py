@@ -4,7 +4,7 @@ import pytest
 
 from packtrain.errors import PacktrainError
 from packtrain.node.events import Text
-from packtrain.protocol.runner import Sampling
+from packtrain.protocol.sampling import Sampling
 from tests.support.nodes import STORY, events_of, greedy, last_reply, load
 from tests.support.waiting import eventually
 

@@ -1,7 +1,7 @@
 import pytest
 
 from packtrain.chat.conversation import Conversation, Exchange
-from packtrain.protocol.runner import Sampling
+from packtrain.protocol.sampling import Sampling
 from tests.support.computers import children_in_role
 from tests.support.nodes import STORY, borrow, crash_after, greedy, last_reply, load
 

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from packtrain.protocol.runner import Sampling
+from packtrain.protocol.sampling import SamplingDefaults
 
-_USUAL = Sampling()
+_USUAL = SamplingDefaults()
 
 PositiveCount = Annotated[int, Meta(ge=1, le=2**31)]
 Proportion = Annotated[float, Meta(ge=0, le=1)]

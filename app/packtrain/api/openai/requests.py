@@ -21,7 +21,8 @@ from packtrain.api.openai.fields import (
     ResponseFormat,
 )
 from packtrain.protocol.framing import sanitised_text
-from packtrain.protocol.runner import ChatMessage, Generate, Sampling, Tool, ToolCall, Tools
+from packtrain.protocol.runner import ChatMessage, Generate, Tool, ToolCall, Tools
+from packtrain.protocol.sampling import Sampling
 
 F = TypeVar("F", bound=Fields)
 
@@ -52,7 +53,7 @@ def chat_request(body: bytes) -> ApiRequest:
     sampling = replace(
         _sampling(fields),
         max_tokens=fields.max_completion_tokens or fields.max_tokens,
-        reasoning=fields.reasoning_effort != "none" and (not switch or switch.enable_thinking),
+        effort="none" if switch and not switch.enable_thinking else fields.reasoning_effort,
     )
     schema = _schema(fields.response_format)
     return _api_request(

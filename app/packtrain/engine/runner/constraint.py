@@ -79,7 +79,7 @@ class Constraint:
 
     def _compiled(self, request: Generate, opening: str) -> LLMatcher:
         grammar, template, tools = Grammar(self._control_tokens), template_of(self._llama), request.tools
-        possible = [mark for mark in MARKS if request.sampling.reasoning and mark in template.source]
+        possible = [mark for mark in MARKS if request.sampling.effort != "none" and mark in template.source]
         answers = []
         if request.schema and not (tools and tools.required):
             answers.append(grammar.json(json.loads(request.schema)))

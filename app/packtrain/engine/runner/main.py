@@ -165,6 +165,7 @@ def _load(
 ) -> tuple["EngineModel", FileWatch]:
     # llama_cpp takes a while to import, which passes while the lenders start their workers.
     from packtrain.engine.runner.loading import dry_run, load, report_placement
+    from packtrain.engine.runner.sampler import sampling_defaults
 
     path, plan, layout = request.paths[0], request.plan, request.plan.layout
     handles = {
@@ -189,5 +190,6 @@ def _load(
         progress.end()
     check_unchanged(request.paths, whole)
     placed = report_placement(llama, layout, handles, confirmed)
-    parent.send(Loaded(placed, remote.transfers(), content_id=manifest.id if manifest else None))
+    content_id, sampling = manifest.id if manifest else None, sampling_defaults(llama.metadata)
+    parent.send(Loaded(placed, remote.transfers(), content_id=content_id, sampling=sampling))
     return llama, files

@@ -153,7 +153,7 @@ def _characters(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> int:
 def _prompt(llama: EngineModel, messages: Sequence[ChatMessage], request: Generate) -> tuple[list[int], str]:
     tools = request.tools.offered if request.tools else ()
     render = functools.partial(
-        template_of(llama).render, messages, tools, reasoning=request.sampling.reasoning
+        template_of(llama).render, messages, tools, reasoning=request.sampling.effort != "none"
     )
     _refuse_if_oversized(llama, request, _characters(messages, tools), render)
     # Control tokens typed in a message are cut in two at a marker, so the tokenizer sees only text there.

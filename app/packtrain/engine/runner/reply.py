@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING
 
 from packtrain.engine.native.model import EngineModel
 from packtrain.engine.runner.prompt import check_token_ids, fitted_prompt
+from packtrain.engine.runner.sampler import sampler_for
 
 # isort: split
 import llama_cpp
-from llama_cpp._internals import LlamaSampler
 
 from packtrain.chat_format.call_formats import CALL_MARKS
 from packtrain.chat_format.reasoning import is_part_of_mark
 from packtrain.errors import PacktrainError
-from packtrain.protocol.runner import Ending, Generate, ReplyEvent, Sampling, Token
+from packtrain.protocol.runner import Ending, Generate, ReplyEvent, Token
+from packtrain.protocol.sampling import Sampling
 
 if TYPE_CHECKING:
     from packtrain.engine.runner.constraint import Constraint
@@ -51,7 +52,7 @@ class Reply:
         self._llama = llama
         self._constraint = _constraint(llama, request, self.info.opening)
         self._biased, self._biases = _biases(llama, request.sampling)
-        self._sampler = _sampler(llama, request)
+        self._sampler = sampler_for(llama, request)
         # A character can span tokens, also across the point where a reply is taken up again.
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._decoder.decode(b"".join(map(llama.piece, request.reply_start)))
@@ -109,21 +110,3 @@ def _shown_piece(llama: EngineModel, token: int, request: Generate) -> bytes:
     control = llama.piece(token, special=True)
     text = control.decode(errors="replace")
     return control if is_part_of_mark(text) or (request.tools and text in CALL_MARKS) else b""
-
-
-def _sampler(llama: EngineModel, request: Generate) -> LlamaSampler:
-    sampler, sampling = LlamaSampler(), request.sampling
-    penalties = (sampling.repeat_penalty, sampling.frequency_penalty, sampling.presence_penalty)
-    if penalties != (1, 0, 0):
-        sampler.add_penalties(llama.n_vocab(), llama.n_ctx(), *penalties)
-        for token in request.reply_start:
-            sampler.accept(token)
-    if sampling.temperature <= 0:
-        sampler.add_greedy()
-        return sampler
-    sampler.add_top_k(sampling.top_k)
-    sampler.add_top_p(sampling.top_p)
-    sampler.add_min_p(sampling.min_p)
-    sampler.add_temp(sampling.temperature)
-    sampler.add_dist(llama_cpp.LLAMA_DEFAULT_SEED if sampling.seed is None else sampling.seed)
-    return sampler

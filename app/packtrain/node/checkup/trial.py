@@ -23,7 +23,8 @@ from packtrain.planning.values.computers import Device
 from packtrain.planning.values.plan import Placement
 from packtrain.processes.probe import list_devices
 from packtrain.processes.roles import CHILD_FLAG, Role
-from packtrain.protocol.runner import Generate, Inspection, Sampling, Token
+from packtrain.protocol.runner import Generate, Inspection, Token
+from packtrain.protocol.sampling import Sampling
 
 # Ids that every generated model has. A batch of this many takes the kernels for prompts, on any back end.
 PROMPT = tuple(300 + 37 * position % 1700 for position in range(96))

@@ -6,7 +6,8 @@ import statistics
 from msgspec import Struct
 
 from packtrain.node.loading.loaded_model import LoadedModel
-from packtrain.protocol.runner import ChatMessage, Done, Generate, Sampling
+from packtrain.protocol.runner import ChatMessage, Done, Generate
+from packtrain.protocol.sampling import Sampling
 
 QUESTION = "Write a long story about a mule."
 # Ordinary prose, since a tunnel would compress a few repeated words far better than any real prompt.

@@ -15,7 +15,8 @@ from packtrain.node.events import ConversationChanged, Emit, PromptProgress, Rec
 from packtrain.node.loading.manager import ModelManager, NoModelError
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
-from packtrain.protocol.runner import OWNER, Done, Generate, PromptInfo, Queued, ReplyEvent, Sampling, Token
+from packtrain.protocol.runner import OWNER, Done, Generate, PromptInfo, Queued, ReplyEvent, Token
+from packtrain.protocol.sampling import Sampling
 
 # A kill loses no more of a reply than this.
 KEEP_EVERY_S = 0.5

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from packtrain.chat.attachments import Attachment, read_attachment
 from packtrain.chat.conversation import Draft, Editing
 from packtrain.chat.details import ChatSampling
-from packtrain.protocol.runner import Sampling
+from packtrain.protocol.sampling import Sampling
 from packtrain.ui.actions.base import Actions
 from packtrain.ui.actions.loading import LoadActions
 from packtrain.ui.bridge import Bridge
@@ -106,7 +106,7 @@ class ChatActions(Actions):
         self._configure(sampling=None)
 
     def toggle_reasoning(self) -> None:
-        self.set_sampling("reasoning", not self.chosen_sampling.reasoning)
+        self.set_sampling("effort", "medium" if self.chosen_sampling.effort == "none" else "none")
 
     def stop(self) -> None:
         chat = self._keeper.state.conversation.id

@@ -46,7 +46,7 @@ class Composer(Frame):
         )
         model = state.chosen_model
         self.reasoning.setVisible(bool(model and model.header.has_reasoning_switch))
-        self.reasoning.setChecked(self._actions.chosen_sampling.reasoning)
+        self.reasoning.setChecked(self._actions.chosen_sampling.effort != "none")
         used = state.conversation.context_used(model.plan.options.context_length if model else None)
         self.context.say(f"Context {max(used, 0.01):.0%}" if used else "")
         for button in (self.attach, self.options):

@@ -6,6 +6,7 @@ from functools import partial
 from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QDoubleSpinBox, QLineEdit, QPlainTextEdit, QWidget
 
+from packtrain.protocol.sampling import SamplingDefaults
 from packtrain.ui.actions.chatting import ChatActions
 from packtrain.ui.look.buttons import Button
 from packtrain.ui.look.dialog import Dialog
@@ -82,6 +83,9 @@ class OptionsDialog(Dialog):
             with QSignalBlocker(self.system):
                 self.system.setPlainText(state.conversation.system)
         if state.shows_chat_options:
+            chosen = self._actions.chosen_sampling
             for field, number in self.numbers.items():
-                number.show_number(getattr(self._actions.chosen_sampling, field))
+                number.show_number(
+                    getattr(SamplingDefaults().overridden_by(chosen), field, getattr(chosen, field))
+                )
         self.set_open(state.shows_chat_options)
