@@ -35,6 +35,8 @@ class Channel:
         self._reader = reader
         self.writer = writer
         self._limit = limit
+        # Of the message that is half read, so that `receive` can be cancelled and called again.
+        self._length: int | None = None
         keep_from_forks(self, writer.get_extra_info("socket") or writer.get_extra_info("pipe"))
 
     def send(self, *messages: Message) -> None:
@@ -43,8 +45,10 @@ class Channel:
 
     async def receive(self, expected: TypeForm[M]) -> M:
         try:
-            length = body_length(await self._reader.readexactly(LENGTH.size), self._limit)
-            return decode(await self._reader.readexactly(length), expected)
+            if self._length is None:
+                self._length = body_length(await self._reader.readexactly(LENGTH.size), self._limit)
+            body, self._length = await self._reader.readexactly(self._length), None
+            return decode(body, expected)
         except asyncio.IncompleteReadError:
             raise ConnectionResetError("the connection closed") from None
 

@@ -19,8 +19,10 @@ from packtrain.protocol.framing import M, Message, OnProgress, Progress, sanitis
 from packtrain.protocol.gate import Reserve
 from packtrain.protocol.runner import (
     OWNER,
+    CacheSize,
     Confirmed,
     Done,
+    Generate,
     Hold,
     Holding,
     Load,
@@ -34,6 +36,7 @@ from packtrain.protocol.runner import (
     Request,
     SaveState,
     Stop,
+    new_request_id,
 )
 from packtrain.system.tasks import first_of
 
@@ -41,6 +44,8 @@ log = logging.getLogger(__name__)
 
 # More than a node admits. It bounds what a borrower's programs can pile up in a hosted runner.
 MOST_REQUESTS = 256
+# The longest that an unload waits for the prompt cache to be written.
+SAVE_DEADLINE_S = 3.0
 
 
 class Stream(Protocol):
@@ -68,6 +73,11 @@ class RunnerSession:
         # By id, in the order that they would be served. They hear of a loss, and so ask again, in that order.
         self._requests: dict[str, _OpenRequest] = {}
         self._gone: PacktrainError | None = None
+        # The RAM that its prompt cache holds, as it last said.
+        self.cache_bytes = 0
+        self._may_owe_state = False
+        # The requests that were open when `listen` ended.
+        self._cut_off: list[str] = []
 
     @property
     def served_scope(self) -> str | None:
@@ -81,8 +91,9 @@ class RunnerSession:
         if request.id in self._requests or len(self._requests) >= MOST_REQUESTS:
             raise RejectedError("The model cannot take this request now", "try again shortly")
         self.stream.send(request)
+        self._may_owe_state |= isinstance(request, Generate) and bool(request.cache_key)
         self._requests[request.id] = ours = _OpenRequest(request.scope, asyncio.Queue())
-        asker = "the user" if request.scope == OWNER else "a program"
+        asker = "the user" if request.scope.rpartition("/")[2] == OWNER else "a program"
         log.info("Request %s from %s: %s", request.id, asker, _size_of(request))
 
         def stop_runner(*_: object) -> None:
@@ -106,17 +117,38 @@ class RunnerSession:
         gone: PacktrainError = UnloadedError()
         try:
             while True:
-                part = await self.stream.receive(ReplyPart)
+                part = await self._next_part()
                 for event in part.events:
                     if part.request in self._requests:
                         self._deliver(part.request, event)
         except PacktrainError as error:
-            gone = error
+            gone, self._may_owe_state = error, False
             raise
         finally:
-            self._gone = gone
-            for request_id in list(self._requests):
+            self._gone, self._cut_off = gone, list(self._requests)
+            for request_id in self._cut_off:
                 self._finish(request_id, gone, "cut off, as its runner has gone")
+
+    async def save_state(self) -> None:
+        """Lets a runner that is about to end write its prompt cache. Call it once `listen` is cancelled."""
+        if not self._may_owe_state:
+            return
+        request = SaveState(new_request_id(), OWNER)
+        for message in (*map(Stop, self._cut_off), request):
+            self.stream.send(message)
+        try:
+            async with asyncio.timeout(SAVE_DEADLINE_S):
+                while True:
+                    part = await self._next_part()
+                    if part.request == request.id and any(isinstance(each, Done) for each in part.events):
+                        return
+        except (TimeoutError, PacktrainError) as error:
+            log.info("Unloading with some of the prompt cache unsaved: %r", error)
+
+    async def _next_part(self) -> ReplyPart:
+        while isinstance(message := await self.stream.receive(ReplyPart | CacheSize), CacheSize):
+            self.cache_bytes = message.ram_bytes
+        return message
 
     def _deliver(self, request_id: str, event: ReplyEvent | Rejected) -> None:
         if isinstance(event, Done):

@@ -5,6 +5,7 @@ import secrets
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError, Problem
 from packtrain.planning.values.plan import Memory, Plan
@@ -37,6 +38,16 @@ def key_name(cache_key: bytes) -> str:
     tag, secret = cache_key[:-KEY_BYTES], cache_key[-KEY_BYTES:]
     name = hashlib.sha256(b"name" + secret).hexdigest()[:32]
     return f"{tag.hex()}/{name}" if tag else name
+
+
+def borrower_tag(certificate: bytes) -> str:
+    """Stands for a borrower in scopes, keys and the names of folders."""
+    return hashlib.sha256(certificate).hexdigest()[:32]
+
+
+def scopes_of(certificate: bytes) -> str:
+    """How each of a borrower's scopes starts, in a hosted runner."""
+    return f"{borrower_tag(certificate)}/"
 
 
 def new_request_id() -> str:
@@ -81,6 +92,18 @@ class Park(Message, frozen=True):
     """Whether nobody is attached, so that lenders may take their memory back."""
 
     parked: bool
+
+
+class LimitCache(Message, frozen=True):
+    """Changes how much RAM a loaded runner's prompt cache may hold. Answered with CacheSize."""
+
+    ram_bytes: int
+
+
+class CacheSize(Message, frozen=True):
+    """The RAM that the prompt cache holds. Only the runner's own parent hears of it."""
+
+    ram_bytes: int
 
 
 class Placed(Struct, frozen=True):
@@ -223,6 +246,15 @@ class SaveState(Message, frozen=True):
 
 
 Request = Generate | Hold | SaveState
+
+
+def as_borrowers(request: Request, certificate: bytes) -> Request:
+    """The request as a gate passes it on: whatever it names, it reaches no other borrower's state."""
+    request = replace(request, scope=scopes_of(certificate) + request.scope)
+    if isinstance(request, Generate):
+        key, tag = request.cache_key, bytes.fromhex(borrower_tag(certificate))
+        return replace(request, cache_key=tag + key if len(key) == KEY_BYTES else b"")
+    return request
 
 
 class Forget(Message, frozen=True):

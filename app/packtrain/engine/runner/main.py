@@ -20,10 +20,13 @@ from packtrain.protocol.framing import Message, Progress
 from packtrain.protocol.gate import HEARTBEAT_S
 from packtrain.protocol.runner import (
     STOPPED,
+    CacheSize,
     Confirmed,
+    Forget,
     Generate,
     Hold,
     Holding,
+    LimitCache,
     Load,
     Loaded,
     Park,
@@ -49,9 +52,10 @@ class Inbox:
     def __init__(self, parent: Parent, remote: PlannedDevices) -> None:
         self.proceed: queue.SimpleQueue[Proceed] = queue.SimpleQueue()
         self.requests = RequestQueue(parent.send)
+        self._parent = parent
         self._remote = remote
 
-    def take(self, message: Proceed | Request | Stop | Park) -> None:
+    def take(self, message: Proceed | Request | Stop | Park | Forget | LimitCache) -> None:
         match message:
             case Proceed():
                 self.proceed.put(message)
@@ -61,6 +65,8 @@ class Inbox:
                 self.requests.stop(request)
             case Park(parked):
                 self._remote.park(parked)
+            case LimitCache():
+                self._parent.send(CacheSize(0))
 
 
 class LoadReporter:
@@ -108,7 +114,7 @@ def run_runner(parent: Parent) -> None:
     load = parent.receive(Load)
     remote = PlannedDevices(load, parent.fail)
     inbox = Inbox(parent, remote)
-    parent.listen(Proceed | Request | Stop | Park, inbox.take)
+    parent.listen(Proceed | Request | Stop | Park | Forget | LimitCache, inbox.take)
     watchdog = Watchdog(load, remote, parent.fail)
     inspector = Inspector(load.plan.layout)
     llama, files = _load(parent, load, remote, inbox, watchdog)

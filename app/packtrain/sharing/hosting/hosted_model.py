@@ -19,6 +19,7 @@ from packtrain.protocol.runner import (
     ReplyPart,
     Request,
     Stop,
+    as_borrowers,
 )
 from packtrain.sharing.context import GateContext
 from packtrain.sharing.memory.ledger import Account
@@ -76,10 +77,11 @@ class HostedModel:
                 )
                 self._gate.ledger.park(self.account, True)
                 self._ended.set()
+            await first_of(self._runner.save_state(), self.account.is_wanted_now.wait())
 
     async def eject(self) -> None:
         self._is_ejected = True
-        self.account.recall("The model was ejected")
+        self.account.recall("The model was ejected", can_wait=True)
         await self.account.closed.wait()
 
     async def serve(self, channel: Channel, requests: asyncio.Queue[Request | Stop | Eject]) -> None:
@@ -122,7 +124,7 @@ class HostedModel:
 
         self._replies += 1
         try:
-            async for event in self._runner.request(request, stop):
+            async for event in self._runner.request(as_borrowers(request, self.borrower), stop):
                 relay(event)
         except RejectedError as error:
             relay(Rejected.of(error))

@@ -39,6 +39,8 @@ class Account:
     parked: bool = False
     # Why its holder must let go. It stands, since an account passes from task to task.
     recall_reason: FaultError | None = None
+    # Set by a recall that leaves no time to save anything.
+    is_wanted_now: asyncio.Event = field(default_factory=asyncio.Event)
     closed: asyncio.Event = field(default_factory=asyncio.Event)
     _is_recalled: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -56,9 +58,11 @@ class Account:
     def unfilled_ram(self) -> int:
         return self.held[CPU] - self.counted_as_used[CPU]
 
-    def recall(self, cause: str | Problem, kind: FaultKind = "fault") -> None:
+    def recall(self, cause: str | Problem, kind: FaultKind = "fault", *, can_wait: bool = False) -> None:
         self.recall_reason = self.recall_reason or FaultError(cause, "load the model again", kind=kind)
         self._is_recalled.set()
+        if not can_wait:
+            self.is_wanted_now.set()
 
     async def recalled(self) -> NoReturn:
         await self._is_recalled.wait()
@@ -239,7 +243,7 @@ class Ledger:
                     account.reserved = Counter(bytes_by_device)
                     break
             who = "Another load" if account.borrower else "The owner"
-            leaving.recall(f"{who} on {self.options.name} needed the memory")
+            leaving.recall(f"{who} on {self.options.name} needed the memory", can_wait=bool(account.borrower))
             await leaving.closed.wait()
         self.on_change()
 
