@@ -23,59 +23,59 @@ ON_MAC, ON_OWN_CARD, ON_DESK = ("local", {MAC}, set()), ("local", {HERE}, set())
 MAC_AND_DESK, BOTH_CARDS = ("local", {MAC, DESK}, set()), ("local", {HERE, DESK}, set())
 BOTH_CARDS_AND_RAM, DESK_AND_ITS_RAM = ("local", {HERE, DESK}, {"local/CPU"}), ("desk", {DESK}, {"desk/CPU"})
 
-# The download, the context and the place. None is too big.
+# The download, the context at first, the slots and the place. None is too big.
 CHOICES = {
     "MacBook": {
-        "Qwen3.5 2B": ("Q8_0", 65536, ON_MAC),
+        "Qwen3.5 2B": ("Q8_0", 32768, 8, ON_MAC),
         # More bits would fit, but the memory is too slow for them.
-        "Qwen3.5 4B": ("Q4_K_M", 65536, ON_MAC),
-        "Qwen3.5 9B": ("Q4_K_M", 65536, ON_MAC),
+        "Qwen3.5 4B": ("Q4_K_M", 32768, 4, ON_MAC),
+        "Qwen3.5 9B": ("Q4_K_M", 32768, 4, ON_MAC),
         "Gemma 4 26B-A4B": None,
         "Qwen3.6 35B-A3B": None,
         "Qwen3.8 27B": None,
     },
     "MacBook and 8 GB": {
-        "Qwen3.5 2B": ("Q8_0", 65536, ON_DESK),
-        "Qwen3.5 4B": ("Q6_K", 65536, ON_DESK),
+        "Qwen3.5 2B": ("Q8_0", 32768, 8, ON_DESK),
+        "Qwen3.5 4B": ("Q6_K", 32768, 4, ON_DESK),
         # A longer context would bring in the MacBook and the Wi-Fi.
-        "Qwen3.5 9B": ("Q4_K_M", 32768, ON_DESK),
-        "Gemma 4 26B-A4B": ("UD-IQ4_XS", 65536, MAC_AND_DESK),
-        "Qwen3.6 35B-A3B": ("UD-Q3_K_M", 16384, MAC_AND_DESK),
-        "Qwen3.8 27B": ("UD-IQ4_XS", 32768, MAC_AND_DESK),
+        "Qwen3.5 9B": ("Q4_K_M", 16384, 4, ON_DESK),
+        "Gemma 4 26B-A4B": ("UD-IQ4_XS", 8192, 1, MAC_AND_DESK),
+        "Qwen3.6 35B-A3B": ("UD-Q3_K_M", 8192, 2, MAC_AND_DESK),
+        "Qwen3.8 27B": ("UD-IQ4_XS", 8192, 2, MAC_AND_DESK),
     },
     "MacBook and 12 GB": {
-        "Qwen3.5 2B": ("Q8_0", 65536, ON_DESK),
-        "Qwen3.5 4B": ("Q8_0", 65536, ON_DESK),
-        "Qwen3.5 9B": ("Q6_K", 65536, ON_DESK),
-        "Gemma 4 26B-A4B": ("UD-Q4_K_M", 65536, MAC_AND_DESK),
-        "Qwen3.6 35B-A3B": ("UD-IQ4_XS", 65536, MAC_AND_DESK),
-        "Qwen3.8 27B": ("UD-Q4_K_M", 65536, MAC_AND_DESK),
+        "Qwen3.5 2B": ("Q8_0", 32768, 8, ON_DESK),
+        "Qwen3.5 4B": ("Q8_0", 32768, 4, ON_DESK),
+        "Qwen3.5 9B": ("Q6_K", 32768, 8, ON_DESK),
+        "Gemma 4 26B-A4B": ("UD-Q4_K_M", 8192, 1, MAC_AND_DESK),
+        "Qwen3.6 35B-A3B": ("UD-IQ4_XS", 32768, 4, MAC_AND_DESK),
+        "Qwen3.8 27B": ("UD-Q4_K_M", 8192, 2, MAC_AND_DESK),
     },
     "MacBook and 24 GB": {
-        "Qwen3.5 2B": ("Q8_0", 65536, ON_DESK),
-        "Qwen3.5 4B": ("Q8_0", 65536, ON_DESK),
-        "Qwen3.5 9B": ("Q8_0", 65536, ON_DESK),
+        "Qwen3.5 2B": ("Q8_0", 32768, 8, ON_DESK),
+        "Qwen3.5 4B": ("Q8_0", 32768, 4, ON_DESK),
+        "Qwen3.5 9B": ("Q8_0", 32768, 8, ON_DESK),
         # Both GPUs together would hold Q8_0 of this and of the 27B, at a fraction of the speed.
-        "Gemma 4 26B-A4B": ("UD-Q4_K_M", 65536, ON_DESK),
-        "Qwen3.6 35B-A3B": ("UD-Q4_K_M", 65536, ON_DESK),
-        "Qwen3.8 27B": ("UD-Q4_K_M", 65536, ON_DESK),
+        "Gemma 4 26B-A4B": ("UD-Q4_K_M", 32768, 4, ON_DESK),
+        "Qwen3.6 35B-A3B": ("UD-Q4_K_M", 16384, 4, ON_DESK),
+        "Qwen3.8 27B": ("UD-Q4_K_M", 32768, 4, ON_DESK),
     },
     "12 GB and 8 GB": {
-        "Qwen3.5 2B": ("Q8_0", 65536, ON_OWN_CARD),
-        "Qwen3.5 4B": ("Q8_0", 65536, ON_OWN_CARD),
-        "Qwen3.5 9B": ("Q6_K", 65536, ON_OWN_CARD),
-        "Gemma 4 26B-A4B": ("UD-Q4_K_M", 65536, BOTH_CARDS_AND_RAM),
-        "Qwen3.6 35B-A3B": ("UD-Q4_K_M", 65536, BOTH_CARDS_AND_RAM),
+        "Qwen3.5 2B": ("Q8_0", 32768, 8, ON_OWN_CARD),
+        "Qwen3.5 4B": ("Q8_0", 32768, 4, ON_OWN_CARD),
+        "Qwen3.5 9B": ("Q6_K", 32768, 8, ON_OWN_CARD),
+        "Gemma 4 26B-A4B": ("UD-Q4_K_M", 16384, 1, BOTH_CARDS_AND_RAM),
+        "Qwen3.6 35B-A3B": ("UD-Q4_K_M", 8192, 2, BOTH_CARDS_AND_RAM),
         # Q4_K_M would put dense layers in RAM, or have a short context.
-        "Qwen3.8 27B": ("UD-IQ4_XS", 32768, BOTH_CARDS),
+        "Qwen3.8 27B": ("UD-IQ4_XS", 16384, 2, BOTH_CARDS),
     },
     "MacBook and 8 GB with its RAM": {
-        "Gemma 4 26B-A4B": ("UD-Q4_K_M", 65536, DESK_AND_ITS_RAM),
-        "Qwen3.6 35B-A3B": ("UD-Q4_K_M", 65536, DESK_AND_ITS_RAM),
+        "Gemma 4 26B-A4B": ("UD-Q4_K_M", 16384, 1, DESK_AND_ITS_RAM),
+        "Qwen3.6 35B-A3B": ("UD-Q4_K_M", 16384, 4, DESK_AND_ITS_RAM),
     },
     "MacBook and 12 GB with its RAM": {
-        "Gemma 4 26B-A4B": ("UD-Q4_K_M", 65536, DESK_AND_ITS_RAM),
-        "Qwen3.6 35B-A3B": ("UD-Q4_K_M", 65536, DESK_AND_ITS_RAM),
+        "Gemma 4 26B-A4B": ("UD-Q4_K_M", 4096, 8, DESK_AND_ITS_RAM),
+        "Qwen3.6 35B-A3B": ("UD-Q4_K_M", 16384, 4, DESK_AND_ITS_RAM),
     },
 }
 WITH_RAM = "If desk also shared its CPU and RAM, it could run Qwen3.6 35B-A3B by itself."
@@ -93,7 +93,8 @@ def choice_of(prospect):
     with_layers, with_experts = (
         {each.device.id for each in part} for part in (layout.stages, layout.overrides)
     )
-    return prospect.quantisation, plan.options.context_length, (layout.runs_on, with_layers, with_experts)
+    place = layout.runs_on, with_layers, with_experts
+    return prospect.quantisation, plan.options.context_length, plan.options.slots, place
 
 
 @pytest.mark.parametrize("name", CHOICES)

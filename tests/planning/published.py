@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from packtrain.models.catalogue import catalogue
 from packtrain.models.shape import Attention, Experts, ModelShape
-from packtrain.planning.cost.speed import TOKEN_S, Pace, break_down
+from packtrain.planning.cost.pace import Pace
+from packtrain.planning.cost.speed import TOKEN_S, break_down
 from packtrain.planning.values.computers import DeviceProfile, Site
 from packtrain.planning.values.names import LOCAL
 from packtrain.planning.values.plan import Layout, Override, Stage

@@ -4,12 +4,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError, Problem
-from packtrain.planning.planner import draft_plan, make_plan
+from packtrain.planning.cost.memory import memory_by_device
+from packtrain.planning.planner import draft_plan, longest_context, make_plan
 from packtrain.planning.values.computers import Tuning
+from packtrain.planning.values.model import LayerState
 from packtrain.planning.values.plan import MAX_DEVICES, Placement, Rule
 from packtrain.planning.values.split import apportion, parse_split
 from packtrain.units import GB, MB
-from tests.planning.pools import WIFI, cpu, gpu, layers_of, model_of, pool, speed
+from tests.planning.pools import WIFI, WIRED, cpu, gpu, layers_of, model_of, pool, speed
 
 MODEL = model_of([100 * MB] * 30, state=1024)
 EXPERTS = model_of([400 * MB] * 30, experts=True, state=1024)
@@ -105,6 +107,7 @@ def test_the_goal_chooses_between_fast_memory_and_fast_arithmetic(goal, runs_on)
         (3.2, MODEL, 2048),
         (16, model_of([100 * MB] * 30, context=1024), 1024),
         (16, model_of([100 * MB] * 30, state=16384), 4096),
+        (16, model_of([3 * MB] * 30, state=768, vocabulary=1000), 16384),
     ],
 )
 def test_the_context_suits_the_memory_and_the_model(memory, model, context):
@@ -118,13 +121,68 @@ def test_a_few_experts_move_to_ram_for_a_long_context():
         {"local": [cpu(32, 60), gpu(8)]},
     )
     short, chosen = plan_for(nodes, model, context_length=4096), plan_for(nodes, model)
-    assert chosen.options.context_length == 65536
+    assert chosen.options.context_length == 16384
+    assert chosen.cost.tokens_per_s > 0.96 * short.cost.tokens_per_s
     assert chosen.layout.overrides[0].bytes > short.layout.overrides[0].bytes
 
 
 def test_a_dense_model_does_not_leave_the_gpu_for_a_long_context():
     plan = plan_for({"local": [cpu(32, 10), gpu(5)]}, model_of([128 * MB] * 30, context=262144, state=2048))
     assert (plan.options.context_length, layers_of(plan)) == (16384, [("local/CUDA0", 30)])
+
+
+def with_states(state):
+    return replace(MODEL, states=(state, MODEL.states[0]) * 15)
+
+
+HYBRID, WINDOWED = with_states(LayerState(4 * MB)), with_states(LayerState(0, 8192, 1024 + 512))
+
+
+@pytest.mark.parametrize(
+    ("model", "slots"), [(MODEL, 8), (HYBRID, 4), (WINDOWED, 4), (with_states(LayerState(20 * MB)), 2)]
+)
+def test_there_are_fewer_slots_where_each_costs_much(model, slots):
+    options = plan_for({"local": [cpu(8), gpu(12)]}, model).options
+    assert (options.slots, options.sequences, options.context_length) == (slots, slots + 1, 32768)
+
+
+@pytest.mark.parametrize("model", [HYBRID, WINDOWED])
+def test_slots_never_cost_the_gpu_or_the_fit_and_a_second_comes_before_a_long_context(model):
+    def plan_with(size, **chosen):
+        return plan_for({"local": [cpu(8, 5), gpu(size / GB)]}, model, **chosen)
+
+    one = plan_with(12 * GB, context_length=4096, parallel=1)
+    without_spare = replace(one.options, has_spare_sequence=False)
+    least = memory_by_device(model, one.layout, without_spare)["local/CUDA0"].total
+    two = plan_with(12 * GB, context_length=4096, parallel=2).memory["local/CUDA0"].total
+    for size, sequences in ((least, 1), (two * 1.035, 3)):
+        plan = plan_with(size)
+        assert (layers_of(plan), plan.refusal) == ([("local/CUDA0", 30)], None)
+        assert (plan.options.sequences, plan.options.context_length) == (sequences, 4096)
+
+
+def test_slots_that_were_asked_for_are_counted_and_may_be_refused():
+    assert plan_for({"local": [cpu(16)]}, HYBRID, parallel=32).options.slots == 32
+    assert "fewer replies at once" in str(plan_for({"local": [cpu(4)]}, HYBRID, parallel=32).refusal)
+
+
+def test_a_state_costs_the_links_that_its_layers_are_behind():
+    nodes = {"local": [cpu(8)], "desk": [gpu(8)]}
+    split = plan_for(nodes, split=(("local", 2), ("desk", 1)))
+    assert split.cost.state_s_per_byte == pytest.approx(1 / 3 / WIRED.bytes_per_s)
+    assert plan_for(nodes, run_on="desk").cost.state_s_per_byte == 0
+
+
+def test_the_longest_context_that_a_placement_can_hold():
+    model = model_of([100 * MB] * 30, context=262144)
+    sites, placement = pool(model, local=[cpu(8)]), Placement(context_length=4096)
+    longest = longest_context(model, sites, placement, 5000, 10**6)
+    assert not make_plan(model, sites, Placement(context_length=longest)).refusal
+    assert make_plan(model, sites, Placement(context_length=longest + 4096)).refusal
+    assert longest_context(model, sites, placement, 5000, 9000) == 9000
+    assert longest_context(model, sites, placement, longest + 1, 10**6) == longest + 1
+    assert longest_context(model, sites, placement, longest + 4096, 10**6) is None
+    assert longest_context(model, sites, Placement(local_memory=5 * GB), 5000, 10**6) < longest / 2
 
 
 def test_a_refusal_says_when_a_lenders_ram_would_help():
@@ -180,6 +238,7 @@ def test_a_bad_split_is_explained(split, message):
     ("chosen", "message"),
     [
         ({"context_length": 65536}, "choose between 64 and 32,768"),
+        ({"parallel": 0}, "cannot write 0 replies at once; choose between 1 and 32"),
         ({"batch": 8}, "choose between 32 and 4,096"),
         ({"run_on": "attic"}, "cannot run on 'attic'; choose from local, desk"),
         ({"run_on": "desk", "split": (("local", 1),)}, "cannot use this computer's devices"),

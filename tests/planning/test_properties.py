@@ -12,8 +12,9 @@ from packtrain.errors import PacktrainError
 from packtrain.planning.cost.budget import with_headroom
 from packtrain.planning.cost.memory import memory_by_device
 from packtrain.planning.cost.offload import prompt_gpu
+from packtrain.planning.cost.pace import WORKLOADS
 from packtrain.planning.cost.route import route
-from packtrain.planning.cost.speed import WORKLOADS, break_down
+from packtrain.planning.cost.speed import break_down
 from packtrain.planning.placement import fallback, satisfies
 from packtrain.planning.planner import make_plan
 from packtrain.planning.search.layout_picker import WORTH_SQUEEZING
@@ -89,7 +90,7 @@ def fits(layout, memory, placement, adjust=lambda device: device):
 def rating(model, sites, placement, layout):
     """Seconds, weighted against leaving this computer and a tight fit. Infinite if it does not fit."""
     tuning = Tuning(batch=placement.batch or Tuning().batch)
-    memory = memory_by_device(model, layout, Options(placement.context_length, "f16", tuning))
+    memory = memory_by_device(model, layout, Options(placement.context_length, "f16", tuning, 1, False))
     if not fits(layout, memory, placement):
         return math.inf
     workload, runner = WORKLOADS[placement.goal], next(each for each in sites if each.name == layout.runs_on)
@@ -100,7 +101,7 @@ def rating(model, sites, placement, layout):
 
 def planned_rating(model, sites, placement):
     """With the batch given, since a larger one is chosen by another workload."""
-    plan = make_plan(model, sites, replace(placement, batch=placement.batch or Tuning().batch))
+    plan = make_plan(model, sites, replace(placement, batch=placement.batch or Tuning().batch, parallel=1))
     return math.inf if plan.refusal else rating(model, sites, placement, plan.layout)
 
 

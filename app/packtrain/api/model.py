@@ -209,6 +209,7 @@ def load(
     context_length: int | None = None,
     kv_type: KvType = "f16",
     batch: int | None = None,
+    parallel: int | None = None,
     threads: int | None = None,
     goal: Goal = "reply",
     wait: float = PATIENCE_S,
@@ -228,6 +229,7 @@ def load(
         "context_length": context_length,
         "kv_type": kv_type,
         "batch": batch,
+        "parallel": parallel,
         "threads": checked_threads(threads),
         "goal": goal,
     }

@@ -39,6 +39,7 @@ async def plan_model(run: Run, name: str, placement: Placement) -> PlannedLoad:
         **msgspec.structs.asdict(plan.cost),
         output_device=layout.output.id,
         context=plan.options.context_length,
+        parallel=plan.options.slots,
         tuning=msgspec.to_builtins(plan.options.tuning),
         memory=msgspec.to_builtins(plan.memory),
         rules=[
@@ -62,6 +63,7 @@ async def load_model(run: Run, name: str, placement: Placement) -> ActiveModel:
     layers = ", ".join(f"{each.layers} on {each.device.id}" for each in plan.layout.stages)
     for line in (
         f"{snapshot.model.header.name}, layers: {layers}",
+        f"With {advice.capacity(plan)}",
         advice.summary(plan),
         *advice.warnings(plan),
     ):

@@ -10,7 +10,7 @@ import click
 from packtrain.api.threads import MAX_THREADS
 from packtrain.network.stock.link import server_names, with_servers_named
 from packtrain.node.loading.recovery import PATIENCE_S
-from packtrain.planning.values.plan import Goal, KvType, Placement
+from packtrain.planning.values.plan import MAX_SLOTS, Goal, KvType, Placement
 from packtrain.planning.values.rules import parse_rule
 from packtrain.planning.values.split import parse_split
 from packtrain.units import parse_count, parse_size
@@ -58,6 +58,9 @@ _PLACEMENT = (
         "--kv-type", type=click.Choice(get_args(KvType)), default="f16", help="The KV cache's type."
     ),
     click.option("--batch", type=COUNT, metavar="N", help="Prompt tokens evaluated at once."),
+    click.option(
+        "--parallel", type=click.IntRange(1, MAX_SLOTS), metavar="N", help="Replies written at the same time."
+    ),
     click.option("--threads", type=THREADS, metavar="N", help="CPU threads for the runner."),
     click.option(
         "--goal", type=click.Choice(get_args(Goal)), default="reply", help="Plan for replies or long prompts."

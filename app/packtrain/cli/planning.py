@@ -25,7 +25,7 @@ async def plan(run: Run, model: str, placement: Placement, measure: bool) -> Non
         run.node.forget_speeds()
     snapshot, chosen, _ = await plan_model(run, model, placement)
     output, layout, profile = run.output, chosen.layout, snapshot.model.header.profile
-    output.say(f"{snapshot.model.header.name}, with a context of {chosen.options.context_length:,} tokens")
+    output.say(f"{snapshot.model.header.name}, with {advice.capacity(chosen)}")
     rows = []
     for device in layout.devices:
         use, layers = (

@@ -10,8 +10,9 @@ from packtrain.models.catalogue import catalogue
 from packtrain.models.repositories import Variant
 from packtrain.models.shape import ModelShape
 from packtrain.planning.cost.budget import Budget
-from packtrain.planning.cost.speed import WORKLOADS, suited_to
-from packtrain.planning.planner import LONGEST_DEFAULT_CONTEXT, draft_plan, fits, seconds_for
+from packtrain.planning.cost.pace import WORKLOADS, seconds_for
+from packtrain.planning.cost.speed import suited_to
+from packtrain.planning.planner import draft_plan, fits
 from packtrain.planning.values.computers import Device, Site, devices_of
 from packtrain.planning.values.model import ModelProfile
 from packtrain.planning.values.names import LOCAL, same_name
@@ -25,8 +26,12 @@ _FINER = ("Q5_K_M", "Q5_K_XL", "Q6_K", "Q6_K_XL", "Q8_0")
 FINER_TOKENS_PER_S = 30
 # Nor may they fill more of the GPU than this, since less may be free on another day.
 FINER_SHARE = 0.95
+# With room for a context to grow this long.
+FINER_CONTEXT = 65536
 # A model works well if it reads a document and answers within this time, and has room for an agent's work.
 BRISK_S, USEFUL_CONTEXT = 20, 32768
+# Growing its context to that may make it take so many times as long.
+USEFUL_SLOWING = 1.35
 # Fewer bits must make it this many times quicker, as when they let one GPU hold it all.
 WORTH_COARSER = 1.5
 
@@ -37,6 +42,7 @@ class Prospect(Struct, frozen=True):
     quantisation: str
     size_bytes: int
     plan: Plan | None
+    has_useful_context: bool = False
 
     @property
     def wait_s(self) -> float:
@@ -46,10 +52,6 @@ class Prospect(Struct, frozen=True):
     @property
     def tokens_per_s(self) -> float:
         return self.plan.cost.tokens_per_s if self.plan else 0.0
-
-    @property
-    def has_useful_context(self) -> bool:
-        return bool(self.plan and self.plan.options.context_length >= USEFUL_CONTEXT)
 
 
 def best_variant(variants: Sequence[Variant], sites: tuple[Site, ...]) -> Variant:
@@ -81,17 +83,19 @@ def best_prospect(
     """
 
     def prospect(kind: str) -> Prospect:
-        return Prospect(kind, sizes[kind], _plan(shape.profile(sizes[kind]), sites))
+        model = shape.profile(sizes[kind])
+        plan = _plan(model, sites, Placement())
+        return Prospect(kind, sizes[kind], plan, bool(plan and _has_useful_context(plan, model, sites)))
 
     usual = prospect(usual_of(sizes))
     largest_first = sorted(sizes, key=sizes.__getitem__, reverse=True)
-    if _has_speed_and_room_to_spare(usual, shape):
+    if _has_speed_and_room_to_spare(usual, shape, sites):
         finer = (
             prospect(each)
             for each in largest_first
             if each.removeprefix("UD-") in _FINER and sizes[each] > usual.size_bytes
         )
-        return next((each for each in finer if _has_speed_and_room_to_spare(each, shape)), usual)
+        return next((each for each in finer if _has_speed_and_room_to_spare(each, shape, sites)), usual)
     if _works_well(usual):
         return usual
     coarser = (prospect(each) for each in largest_first if sizes[each] < usual.size_bytes)
@@ -108,8 +112,19 @@ def _works_well(prospect: Prospect) -> bool:
     return prospect.has_useful_context and prospect.wait_s <= BRISK_S
 
 
-def _has_speed_and_room_to_spare(prospect: Prospect, shape: ModelShape) -> bool:
-    if not (plan := prospect.plan):
+def _has_useful_context(plan: Plan, model: ModelProfile, sites: tuple[Site, ...]) -> bool:
+    """At once, or when a request makes it grow."""
+    if plan.options.context_length >= USEFUL_CONTEXT:
+        return True
+    if model.trained_context < USEFUL_CONTEXT:
+        return False
+    grown, workload = _plan(model, sites, Placement(context_length=USEFUL_CONTEXT)), WORKLOADS["reply"]
+    return bool(grown and seconds_for(grown, workload) <= USEFUL_SLOWING * seconds_for(plan, workload))
+
+
+def _has_speed_and_room_to_spare(prospect: Prospect, shape: ModelShape, sites: tuple[Site, ...]) -> bool:
+    grown = Placement(context_length=min(FINER_CONTEXT, shape.trained_context), parallel=2)
+    if not prospect.plan or not (plan := _plan(shape.profile(prospect.size_bytes), sites, grown)):
         return False
     first, *others = {
         each.id: each for each in (*plan.layout.devices_with_layers, plan.layout.output)
@@ -118,12 +133,12 @@ def _has_speed_and_room_to_spare(prospect: Prospect, shape: ModelShape) -> bool:
         first.is_gpu
         and not others
         and plan.memory[first.id].total <= FINER_SHARE * Budget([first]).room(first)
-        and plan.options.context_length >= min(LONGEST_DEFAULT_CONTEXT, shape.trained_context)
+        and plan.layout.devices == prospect.plan.layout.devices
         and plan.cost.tokens_per_s >= FINER_TOKENS_PER_S
     )
 
 
-def _plan(model: ModelProfile, sites: tuple[Site, ...]) -> Plan | None:
+def _plan(model: ModelProfile, sites: tuple[Site, ...], placement: Placement) -> Plan | None:
     def suited(device: Device) -> Device:
         return replace(device, profile=suited_to(model, device.profile))
 
@@ -138,5 +153,5 @@ def _plan(model: ModelProfile, sites: tuple[Site, ...]) -> Plan | None:
         )
         for site in sites
     )
-    plan = draft_plan(model, with_model, Placement())
+    plan = draft_plan(model, with_model, placement)
     return plan if fits(plan) else None

@@ -49,10 +49,18 @@ def summary(plan: Plan, opening: str = "About") -> str:
     )
 
 
+def replies_at_once(slots: int) -> str:
+    return f"{slots} replies at once" if slots > 1 else "one reply at a time"
+
+
+def capacity(plan: Plan) -> str:
+    return f"a context of {plan.options.context_length:,} tokens and {replies_at_once(plan.options.slots)}"
+
+
 def describe(plan: Plan) -> str:
     """A plan in one line, for the log."""
     layers = ", ".join(f"{each.layers} on {each.device.id}" for each in plan.layout.stages)
-    figures = f"context of {plan.options.context_length}, {plan.cost.tokens_per_s:.1f} tok/s predicted"
+    figures = f"{capacity(plan)}, {plan.cost.tokens_per_s:.1f} tok/s predicted"
     return f"runs on {plan.layout.runs_on}; layers: {layers}; {figures}"
 
 

@@ -29,6 +29,7 @@ def satisfies(model: ModelProfile, plan: Plan, placement: Placement) -> bool:
         (placement.kv_type, options.kv_type),
         (placement.batch, options.tuning.batch),
         (placement.threads, options.tuning.threads),
+        (placement.parallel, options.slots),
     )
     if any(wanted not in (None, actual) for wanted, actual in settings):
         return False

@@ -28,6 +28,9 @@ def explain_refusal(picker: LayoutPicker, plan: Plan) -> Problem:
     smaller_cache = replace(request.placement, kv_type="q8_0")
     if request.placement.kv_type == "f16" and _fits(request, request.sites, smaller_cache, context):
         remedies.append("an 8-bit KV cache")
+    one_slot = replace(request.placement, parallel=1)
+    if plan.options.slots > 1 and _fits(request, request.sites, one_slot, context):
+        remedies.append("fewer replies at once")
     if name := next((each.name for each in request.sites if _fits_with_ram_of(each, request, context)), None):
         remedies.append(f"{name}'s CPU and RAM shared too")
     automatic = replace(request.placement, split=(), rules=())

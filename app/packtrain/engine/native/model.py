@@ -33,7 +33,8 @@ KV_TYPES = {
 class EngineModel(PlacedLlama):
     """A model and its context, placed by the caller. A `dry` one reads no weights and allocates nothing.
 
-    Without `all_outputs`, the work buffer holds one token's logits. A batch's can take 300 MB.
+    Its `sequences` share the context. Without `all_outputs`, the work buffer holds one token's logits for
+    each of them. A batch's can take 300 MB.
     """
 
     def __init__(
@@ -43,10 +44,12 @@ class EngineModel(PlacedLlama):
         repack: bool = False,
         dry: bool = False,
         all_outputs: bool = False,
+        sequences: int = 1,
         on_progress: Callable[[float], object] | None = None,
         **options: Any,
     ) -> None:
         self._all_outputs = all_outputs
+        self._sequences = sequences
         fields: dict[str, object] = {"use_extra_bufts": repack, "no_alloc": dry}
         if on_progress:
             fields["progress_callback"] = llama_cpp.llama_progress_callback(
@@ -62,8 +65,10 @@ class EngineModel(PlacedLlama):
 
     @context_params.setter
     def context_params(self, params: Any) -> None:
+        params.n_seq_max, params.kv_unified = self._sequences, self._sequences > 1
         if not self._all_outputs:
-            params.n_outputs_max = 1
+            # The engine aborts if that is less than the number of sequences.
+            params.n_outputs_max = self._sequences
         self._context_params = params
 
     def remake_context(self, **changes: Any) -> None:

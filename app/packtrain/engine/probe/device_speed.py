@@ -16,7 +16,7 @@ from packtrain.engine.native.model import FLASH_ATTENTION, EngineModel
 from packtrain.engine.probe import timing
 from packtrain.engine.probe.synthetic import SyntheticShape
 from packtrain.engine.probe.timing import ATTENTIVE, DEPTH, MEDIUM, SUSTAINED, THIN, least_s
-from packtrain.planning.cost.speed import Pace, Workload
+from packtrain.planning.cost.pace import Pace, Workload
 from packtrain.planning.values.computers import Device, DeviceProfile, EncodingCost, Tuning
 from packtrain.protocol.content import CHUNK, chunk_hash
 from packtrain.protocol.engine import Measured

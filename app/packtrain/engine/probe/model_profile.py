@@ -63,7 +63,8 @@ def _profile(parts: list[Path], header: GgufHeader, tensors: tuple[Tensor, ...])
     from packtrain.engine.native.log import engine_errors_explained
     from packtrain.engine.native.model import FLASH_ATTENTION, EngineModel
 
-    contexts = PROFILE_BATCH, max(padded(header.number("context_length")), PROFILE_BATCH)
+    # They must differ, or a KV cache would look like a recurrent state.
+    contexts = PROFILE_BATCH, max(padded(header.number("context_length")), 2 * PROFILE_BATCH)
     work: dict[bool, list[int]] = {False: [], True: []}
     states = []
     with engine_errors_explained(f"The engine cannot run {parts[0].name}"):

@@ -19,7 +19,7 @@ from packtrain.engine.remote.stock import OwnStockNode
 from packtrain.errors import PacktrainError
 from packtrain.network.stock.link import parse_server
 from packtrain.network.tunnel.relay import PIECE
-from packtrain.planning.cost.speed import Pace
+from packtrain.planning.cost.pace import Pace
 from packtrain.planning.values.computers import Device, DeviceProfile, EncodingCost
 from packtrain.processes.channel import read_exactly
 from packtrain.protocol import rpc

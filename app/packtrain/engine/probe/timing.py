@@ -10,7 +10,7 @@ from gguf import GGMLQuantizationType
 
 from packtrain.engine.native.model import EngineModel
 from packtrain.engine.probe.synthetic import SyntheticShape, write_model
-from packtrain.planning.cost.speed import Pace
+from packtrain.planning.cost.pace import Pace
 from packtrain.planning.values.computers import EncodingCost
 
 # Mostly overhead; mostly attention; weights in the cache; weights that no cache holds.

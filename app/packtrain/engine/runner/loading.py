@@ -1,6 +1,7 @@
 """Loads a model the way a plan says, and checks that the engine did so."""
 
 import contextlib
+import os
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -11,6 +12,8 @@ from packtrain.errors import PacktrainError
 from packtrain.planning.cost.offload import prompt_gpu
 from packtrain.planning.values.plan import MAX_DEVICES, Layout, Memory, Plan
 from packtrain.protocol.runner import Placed
+
+NO_CACHE_ROWS = "LLAMA_KV_ROWS_DISABLE"
 
 
 def dry_run(path: str, plan: Plan, handles: dict[str, int]) -> dict[str, Memory]:
@@ -31,6 +34,7 @@ def load(
     layout, options, tuning = plan.layout, plan.options, plan.options.tuning
     entries = _device_list(plan)
     overrides = [(each.tensors, handles[each.device.id]) for each in layout.overrides]
+    _choose_attention(layout)
     with engine_errors_explained("The model could not be loaded"):
         return EngineModel(
             path,
@@ -44,6 +48,7 @@ def load(
             dry=dry,
             on_progress=on_progress,
             n_ctx=options.context_length,
+            sequences=options.sequences,
             n_batch=tuning.batch,
             n_ubatch=tuning.batch,
             n_threads=tuning.threads,
@@ -72,6 +77,16 @@ def report_placement(
             Placed(device_id, layers, llama.output_device() == handle, memory, confirmed[device_id])
         )
     return tuple(placed)
+
+
+def _choose_attention(layout: Layout) -> None:
+    """The engine attends to each sequence's own rows of a shared cache if its devices say that they can.
+
+    Its RPC client says so of every device, but Vulkan cannot and CUDA only in part: the text would be wrong.
+    """
+    remote = (each for each in layout.devices_with_layers if each.node != layout.runs_on)
+    if any(each.is_gpu or each.node in layout.servers for each in remote):
+        os.environ[NO_CACHE_ROWS] = "1"
 
 
 def _device_list(plan: Plan) -> list[tuple[str, int]]:

@@ -14,7 +14,7 @@ from packtrain.units import MB, format_size
 
 KV_SIZE: dict[KvType, float] = {"f16": 1.0, "q8_0": 34 / 64, "q4_0": 18 / 64}
 
-_FLOAT_BYTES = 4
+_FLOAT_BYTES = _INDEX_BYTES = 4
 # How the engine's names for Metal devices begin.
 _METAL = "MTL"
 # Copies of a batch's activations: beside a part of the layers, and where they are only prepared or received.
@@ -45,20 +45,26 @@ def with_margin(work: int) -> int:
     return work + max(work // 25, min(work // 8, 48 * MB))
 
 
-def state_bytes(state: LayerState, tokens: int, kv_type: KvType, batch: int = PROFILE_BATCH) -> int:
-    return state.fixed_bytes + int(state.bytes_per_token * _cached(state, tokens, batch) * KV_SIZE[kv_type])
+def state_bytes(state: LayerState, tokens: int) -> int:
+    """What one sequence of that length holds in a layer, at 16 bits."""
+    return state.fixed_bytes + state.bytes_per_token * min(tokens, state.max_tokens)
 
 
 def context_bytes(model: ModelProfile, options: Options) -> list[int]:
-    """The size of each layer's KV cache and recurrent state."""
-    tokens, batch = padded(options.context_length), options.tuning.batch
-    sizes = {each: state_bytes(each, tokens, options.kv_type, batch) for each in set(model.states)}
+    """The size of each layer's KV cache, which the sequences share, and of their recurrent states."""
+    sizes = {
+        each: each.fixed_bytes * options.sequences
+        + int(each.bytes_per_token * _cached(each, options) * KV_SIZE[options.kv_type])
+        for each in set(model.states)
+    }
     return [sizes[each] for each in model.states]
 
 
-def _cached(state: LayerState, tokens: int, batch: int) -> int:
-    """A sliding window's cache holds a batch as well as the window."""
-    return min(tokens, state.max_tokens + max(0, padded(batch) - PROFILE_BATCH))
+def _cached(state: LayerState, options: Options) -> int:
+    """The tokens in a layer's cache. With a sliding window, that is a batch and each sequence's window."""
+    window = max(0, state.max_tokens - PROFILE_BATCH)
+    batch = max(padded(options.tuning.batch), PROFILE_BATCH)
+    return min(padded(options.context_length), window * options.sequences + batch)
 
 
 class WorkSizes:
@@ -66,30 +72,34 @@ class WorkSizes:
 
     def __init__(self, model: ModelProfile, options: Options, devices: Iterable[Device]) -> None:
         flash, tokens = options.tuning.flash_attention, padded(options.context_length)
-        batch = min(options.tuning.batch, tokens)
+        # The engine sizes them for a batch in which every sequence has as many tokens.
+        batch = -(-min(options.tuning.batch, tokens) // options.sequences) * options.sequences
         work = model.work_with_flash_attention if flash else model.work
         span = max(padded(model.trained_context) - PROFILE_BATCH, 1)
         growth = (work.most - work.least) * max(tokens - PROFILE_BATCH, 0) // span
         activations = batch * model.width * _FLOAT_BYTES
         mask_row = batch * (_FLOAT_BYTES // 2 if flash else _FLOAT_BYTES)
+        # Beside the masks goes a list of the cache's rows for each sequence.
+        rows = flash * (options.sequences > 1) * options.sequences * _INDEX_BYTES
         windows = {each for each in model.states if 0 < each.max_tokens < model.trained_context}
-        window_mask = mask_row * max((_cached(each, tokens, batch) for each in windows), default=0)
-        # These do not shrink with the batch: the logits, a recurrent state's copies, and small tables.
-        fixed = model.vocabulary * _FLOAT_BYTES + 2 * max(each.fixed_bytes for each in model.states) + MB
+        window_mask = (mask_row + rows) * max((_cached(each, options) for each in windows), default=0)
+        # These do not shrink with the batch: each sequence's logits and state's copies, and small tables.
+        of_sequence = model.vocabulary * _FLOAT_BYTES + 2 * max(each.fixed_bytes for each in model.states)
+        fixed = of_sequence * options.sequences + MB
         experts = work.least * batch // PROFILE_BATCH + _COPIES_WITH_LAYERS * activations + fixed
-        self._masks = mask_row * tokens + window_mask
+        self._masks = (mask_row + rows) * tokens + window_mask
         self._borrowed = 2 * model.largest_layer_tensor_bytes
         # For flash attention, a GPU makes a 16-bit copy of one layer's quantised cache. Metal sets that
         # much aside for any cache.
         self._cache_copy = flash * max(
-            each.bytes_per_token * _cached(each, tokens, batch) for each in set(model.states)
+            each.bytes_per_token * _cached(each, options) for each in set(model.states)
         )
         gpus = [each for each in devices if each.is_gpu]
         self._copiers = {each.id for each in gpus if options.kv_type != "f16" or each.name.startswith(_METAL)}
         self._by_duty = {
             Duty.INPUT_OR_OUTPUT: _COPIES_WITHOUT * activations + fixed,
             Duty.EXPERTS: experts,
-            Duty.LAYERS: experts + growth * batch // PROFILE_BATCH + window_mask,
+            Duty.LAYERS: experts + growth * batch // PROFILE_BATCH + rows * tokens + window_mask,
         }
 
     def of(self, duties: dict[str, Duty], runner_cpu_id: str | None) -> dict[str, int]:

@@ -1,38 +1,26 @@
-"""The cost model: seconds for a token, for a prompt and for a load."""
+"""The cost model: seconds for a token and for a prompt, on each device and in all."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import chain, pairwise
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from packtrain.planning.cost.load_time import predict_load
 from packtrain.planning.cost.memory import shortfalls, state_bytes
 from packtrain.planning.cost.offload import may_repack, prompt_gpu
-from packtrain.planning.cost.route import Step, route
-from packtrain.planning.values.computers import Device, DeviceProfile, LinkProfile, Site
+from packtrain.planning.cost.pace import WORKLOADS, Pace
+from packtrain.planning.cost.route import route
+from packtrain.planning.cost.traffic import Traffic, state_s_per_byte, traffic_by_node
+from packtrain.planning.values.computers import Device, DeviceProfile, Site
 from packtrain.planning.values.model import PROFILE_BATCH, ModelProfile, Tensor
-from packtrain.planning.values.plan import Cost, Goal, Layout, Memory, Options
-from packtrain.units import KB, MB
+from packtrain.planning.values.plan import Cost, Layout, Memory, Options
 
 # Measured with tests/benchmarks.
 # Sampling and passing on one token.
 TOKEN_S = 0.00015
-# Both ends of a tunnel and the engine's RPC threads, for one exchange.
-RELAY_S = 0.00025
-RELAY_BYTES_PER_S = 800 * MB
-# Starting a runner, which reads the vocabulary twice; starting workers; and each lender's round trips.
-START_S, VOCABULARY_ENTRY_S, WORKER_START_S = 0.17, 2.5e-6, 0.1
-LOAD_ROUND_TRIPS = 45
-# Of all that a worker's weights go through, the shares of single steps.
-HASHING_SHARE, COPYING_SHARE, CLEARING_SHARE = 0.3, 0.4, 0.3
-# From a layer's attention to its experts go the residual, its norm, and the experts' ids and weights.
-EXPERT_INPUTS = 4
-# Each of these that is beside the experts saves fetching one of those.
-EXPERT_COMPANIONS = (".ffn_norm.", ".ffn_gate_inp.")
-# Attention apart from its cache gives back the new key, the new value and its result.
-ATTENTION_OUTPUTS = 3
 
 # Fitted to published results with tests/benchmarks/published.py.
 # On a GPU, choosing a layer's experts and adding up their results takes as many kernels as so many layers.
@@ -45,41 +33,8 @@ HALF_USED_TOKENS = 4
 # From a GPU to experts in the same computer's RAM, and back. An estimate: those results cannot single it out.
 HANDOVER_S = 5e-5
 
-_FLOAT_BYTES = 4
-_REQUEST_BYTES = KB // 2
-
-
-class Workload(NamedTuple):
-    """The lengths of the prompt and the reply by which plans are compared."""
-
-    prompt_tokens: int
-    reply_tokens: int
-
-    @property
-    def prompt_depth(self) -> int:
-        return self.prompt_tokens // 2
-
-    @property
-    def reply_depth(self) -> int:
-        return self.prompt_tokens + self.reply_tokens // 2
-
-
-WORKLOADS: dict[Goal, Workload] = {"reply": Workload(100, 200), "prompt": Workload(4000, 200)}
 # Plans are shown for a typical reply, and for full batches at the start of a prompt.
 SHOWN_REPLY_DEPTH, SHOWN_PROMPT_DEPTH = WORKLOADS["reply"].reply_depth, 500
-
-
-class Pace(NamedTuple):
-    """Seconds for one generated token, and for one token of a prompt."""
-
-    token_s: float = 0.0
-    prompt_token_s: float = 0.0
-
-    def plus(self, other: "Pace") -> "Pace":
-        return Pace(self.token_s + other.token_s, self.prompt_token_s + other.prompt_token_s)
-
-    def seconds(self, workload: Workload) -> float:
-        return self.token_s * workload.reply_tokens + self.prompt_token_s * workload.prompt_tokens
 
 
 class Processor(NamedTuple):
@@ -186,7 +141,7 @@ def state_work(model: ModelProfile, layer: int, batch: int, reply_depth: int, pr
     """What one layer's KV cache or recurrent state asks of a device, at those depths of context."""
     # A smaller KV type is less to read but more to decode, so it counts as 16 bits.
     state, fixed = model.states[layer], model.states[layer].fixed_bytes
-    in_reply, in_prompt = (state_bytes(state, depth, "f16") - fixed for depth in (reply_depth, prompt_depth))
+    in_reply, in_prompt = (state_bytes(state, depth) - fixed for depth in (reply_depth, prompt_depth))
     return Work(
         layers=1,
         routed_layers=layer in model.layers_with_experts,
@@ -196,54 +151,6 @@ def state_work(model: ModelProfile, layer: int, batch: int, reply_depth: int, pr
         prompt_state_bytes=fixed + in_prompt * model.heads_per_kv,
         upload_bytes=(fixed + in_prompt) / batch,
     )
-
-
-class Traffic(NamedTuple):
-    """What crosses one link for one token."""
-
-    exchanges: int = 0
-    token_bytes: int = 0
-    prompt_token_bytes: int = 0
-    # Of `token_bytes`, those that are a KV cache.
-    state_bytes: int = 0
-
-    def plus(self, other: "Traffic") -> "Traffic":
-        return Traffic(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
-
-    def pace_on(self, link: LinkProfile, batch: int) -> Pace:
-        waiting = self.exchanges * (link.round_trip_s + RELAY_S)
-        byte_s = 1 / link.bytes_per_s + 1 / RELAY_BYTES_PER_S
-        return Pace(waiting + self.token_bytes * byte_s, waiting / batch + self.prompt_token_bytes * byte_s)
-
-
-def visit(model: ModelProfile, *, with_output: bool = False) -> Traffic:
-    """A token's way to another node's layers, and back to the runner."""
-    hidden = model.width * _FLOAT_BYTES
-    if with_output:
-        return Traffic(1, _REQUEST_BYTES + hidden + model.vocabulary * _FLOAT_BYTES, hidden)
-    return Traffic(1, _REQUEST_BYTES + 2 * hidden, 2 * hidden)
-
-
-def _visit_within_layer(model: ModelProfile, following: Step | None) -> Traffic:
-    """The runner sends tensors all at once, but fetches them one at a time.
-
-    It is from attention to the experts in `following`, or with None, to experts and back.
-    """
-    hidden, exchanges = model.width * _FLOAT_BYTES, 1
-    if following:
-        exchanges = EXPERT_INPUTS - sum(_has(following, each) for each in EXPERT_COMPANIONS)
-    size = (EXPERT_INPUTS - 1 if following else EXPERT_INPUTS) * hidden
-    return Traffic(exchanges, exchanges * _REQUEST_BYTES + size, size)
-
-
-def _visit_to_attention(model: ModelProfile, layer: int, depth: int) -> Traffic:
-    """The engine attends where those weights are, so it sends the cache there for every token."""
-    size, state = EXPERT_INPUTS * model.width * _FLOAT_BYTES, state_bytes(model.states[layer], depth, "f16")
-    return Traffic(ATTENTION_OUTPUTS, ATTENTION_OUTPUTS * _REQUEST_BYTES + size + state, size, state)
-
-
-def _has(step: Step, part_of_name: str) -> bool:
-    return any(part_of_name in each.name for each in step.tensors)
 
 
 @dataclass
@@ -296,34 +203,11 @@ def break_down(
             result.add(gpu, Pace(0, pace.prompt_token_s))
             pace = Pace(pace.token_s)
         result.add(device, pace)
-    for node, traffic in _traffic(model, runner.name, steps, reply_depth).items():
+    for node, traffic in traffic_by_node(model, runner.name, steps, reply_depth).items():
         # A link that is not there yet is taken to be like the supply's.
         result.links[node] = traffic.pace_on(runner.links.get(node, runner.supply), batch)
         result.traffic = result.traffic.plus(traffic)
     return result
-
-
-def _traffic(model: ModelProfile, runs_on: str, steps: list[Step], depth: int) -> dict[str, Traffic]:
-    """Everything between two other nodes passes through the runner, so each stay on one is a visit."""
-    by_node: dict[str, Traffic] = {}
-    has_state = False
-    for step, following in pairwise([*steps, None]):
-        assert step
-        node = step.device.node
-        has_state |= step.state_of is not None
-        if following and following.device.node == node:
-            continue
-        mid_layer = bool(following and following.tensors and following.tensors[0].layer is not None)
-        to_experts, has_state = not has_state and any(each.layer is not None for each in step.tensors), False
-        if node != runs_on:
-            if to_experts and _has(step, ".attn_q") and _has(step, ".attn_output."):
-                one = _visit_to_attention(model, step.tensors[0].layer or 0, depth)
-            elif to_experts or mid_layer:
-                one = _visit_within_layer(model, None if to_experts else following)
-            else:
-                one = visit(model, with_output=following is None)
-            by_node[node] = by_node.get(node, Traffic()).plus(one)
-    return by_node
 
 
 def _total(paces: Iterable[Pace]) -> Pace:
@@ -345,7 +229,7 @@ def predict(
     # A system pages out what it has not used for longest, which is just what comes next: so all is read.
     disk_s = memory[layout.runner_cpu.id].weights / model.disk_bytes_per_s if overflow_bytes else 0.0
     total = parts.total.plus(Pace(disk_s * model.expert_share, disk_s / options.batch))
-    transfer_bytes, transfer_s, load_s = _loading(model, by_name, layout, memory)
+    transfer_bytes, transfer_s, load_s = predict_load(model, by_name, layout, memory)
     return Cost(
         tokens_per_s=1 / total.token_s,
         prompt_tokens_per_s=1 / max(total.prompt_token_s, 1e-9),
@@ -358,48 +242,5 @@ def predict(
         prompt_network_share=parts.network.prompt_token_s / max(total.prompt_token_s, 1e-9),
         overflow_bytes=overflow_bytes,
         sends_state=parts.traffic.state_bytes > 0,
+        state_s_per_byte=state_s_per_byte(by_name[layout.runs_on], layout, memory),
     )
-
-
-def _loading(
-    model: ModelProfile, sites: dict[str, Site], layout: Layout, memory: dict[str, Memory]
-) -> tuple[int, float, float]:
-    """Bytes to send, the seconds that takes, and the seconds for the whole load."""
-    runner = sites[layout.runs_on]
-    missing = Counter[str]()
-    for step in route(model, layout):
-        if (node := step.device.node) != runner.name:
-            missing[node] += int(sum(each.size * (1 - _stored(sites[node], each)) for each in step.tensors))
-    links = {node: runner.links.get(node, runner.supply) for node in layout.lenders}
-    # The runner's own link is taken to be the narrow one, so its transfers add up.
-    sending_s = sum(missing[node] / link.bytes_per_s for node, link in links.items())
-    supply_s = runner.missing_bytes / runner.supply.bytes_per_s
-    here_s = there_s = 0.0
-    for device in layout.devices:
-        use, rate = memory[device.id], device.profile.load_bytes_per_s
-        here_s += use.context * CLEARING_SHARE / rate
-        if device.node != runner.name:
-            there_s += use.weights / rate
-        elif device.is_gpu:
-            here_s += use.weights * COPYING_SHARE / rate
-    if not runner.cpu.is_local:
-        here_s += (
-            max(0, model.size_bytes - runner.missing_bytes)
-            * HASHING_SHARE
-            / runner.cpu.profile.load_bytes_per_s
-        )
-    waiting_s = sum(LOAD_ROUND_TRIPS * link.round_trip_s for link in links.values())
-    # A stock rpc-server is running already, and has no store that would need the model's hashes.
-    has_workers = layout.lenders != layout.servers
-    start_s = START_S + model.vocabulary * VOCABULARY_ENTRY_S + WORKER_START_S * has_workers
-    holder = sites.get(runner.holder, runner)
-    if holder.must_hash and (has_workers or not runner.cpu.is_local):
-        start_s += model.size_bytes * HASHING_SHARE / holder.cpu.profile.load_bytes_per_s
-    load_s = start_s + supply_s + max(sending_s, there_s) + here_s + waiting_s
-    return runner.missing_bytes + missing.total(), supply_s + sending_s, load_s
-
-
-def _stored(site: Site, tensor: Tensor) -> float:
-    if tensor.layer is None or tensor.layer >= len(site.stored):
-        return 0.0 if site.missing_bytes else 1.0
-    return site.stored[tensor.layer]

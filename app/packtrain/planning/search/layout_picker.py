@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from packtrain.planning.cost.budget import with_headroom
 from packtrain.planning.cost.memory import memory_by_device, shortfalls
 from packtrain.planning.cost.offload import prompt_gpu
-from packtrain.planning.cost.speed import WORKLOADS, Workload, break_down, predict
+from packtrain.planning.cost.pace import WORKLOADS, Workload
+from packtrain.planning.cost.speed import break_down, predict
 from packtrain.planning.search.layouts import split_layouts, spread_layout
 from packtrain.planning.search.request import MAX_BATCH, PlanRequest, bias_against
 from packtrain.planning.search.tuning import fastest_tuning, lean_tuning
@@ -34,7 +35,10 @@ class Fit(IntEnum):
 
 
 class LayoutPicker:
-    """Prices the layouts that one request allows, at any length of context."""
+    """Prices the layouts that one request allows, at any length of context.
+
+    Its plans have the slots that the user asked for, or else one.
+    """
 
     def __init__(self, request: PlanRequest) -> None:
         self.request = request
@@ -44,12 +48,13 @@ class LayoutPicker:
         """The fastest that fits, or else the one that shows best what is missing."""
         return self.fastest(context) or self._nearest(self._lean_options(context))
 
-    def fastest(self, context: int) -> Plan | None:
+    def fastest(self, context: int, slots: int | None = None) -> Plan | None:
         """The fastest plan that fits, if any does."""
-        if not (found := self._fastest_layout(self._lean_options(context))):
+        options = self._lean_options(context, slots)
+        if not (found := self._fastest_layout(options)):
             return None
         layout, fit = found
-        plan = self._tuned(layout, context, fit)
+        plan = self._tuned(layout, options, fit)
         return plan if self._placement.batch else self._with_best_batch(plan, fit)
 
     def fits(self, context: int) -> bool:
@@ -127,17 +132,17 @@ class LayoutPicker:
         pace = break_down(self._model, runner, layout, options.batch, *depths).total
         return pace.seconds(workload) * bias_against(layout.runs_on)
 
-    def _lean_options(self, context: int) -> Options:
-        return Options(context, self._placement.kv_type, lean_tuning(Tuning(), self._placement))
+    def _lean_options(self, context: int, slots: int | None = None) -> Options:
+        placement, slots = self._placement, slots or self._placement.parallel or 1
+        tuning = lean_tuning(Tuning(), placement)
+        return Options(context, placement.kv_type, tuning, slots, has_spare_sequence=slots > 1)
 
-    def _tuned(self, layout: Layout, context: int, fit: Fit) -> Plan:
+    def _tuned(self, layout: Layout, options: Options, fit: Fit) -> Plan:
         """With the settings that its devices like, if it fits as well with those as with lean ones."""
-        kv_type, liked = self._placement.kv_type, fastest_tuning(layout, self._placement)
-        lean = lean_tuning(liked, self._placement)
-        is_affordable = liked == lean or (
-            fit != Fit.SHORT and self._fit(layout, Options(context, kv_type, liked)) <= fit
-        )
-        return self.price(layout, Options(context, kv_type, liked if is_affordable else lean))
+        liked = replace(options, tuning=fastest_tuning(layout, self._placement))
+        lean = replace(options, tuning=lean_tuning(liked.tuning, self._placement))
+        is_affordable = liked == lean or (fit != Fit.SHORT and self._fit(layout, liked) <= fit)
+        return self.price(layout, liked if is_affordable else lean)
 
     def _nearest(self, options: Options) -> Plan:
         request = self.request
@@ -152,7 +157,7 @@ class LayoutPicker:
         def missing(layout: Layout) -> int:
             return sum(self._shortfalls(layout, memory_by_device(self._model, layout, options)).values())
 
-        return self._tuned(min(layouts, key=missing), options.context_length, Fit.SHORT)
+        return self._tuned(min(layouts, key=missing), options, Fit.SHORT)
 
     def _layouts(self, options: Options) -> Iterator[Layout]:
         return self._given_layouts() if self.request.ratios else self._found_layouts(options)

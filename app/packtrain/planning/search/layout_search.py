@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packtrain.planning.cost.speed import TOKEN_S, Pace, visit
+from packtrain.planning.cost.pace import Pace
+from packtrain.planning.cost.speed import TOKEN_S
+from packtrain.planning.cost.traffic import visit
 from packtrain.planning.search.request import PlanRequest, bias_against
 from packtrain.planning.search.shares import Array, Share, SitePricer, Terms, Totals
 from packtrain.planning.values.computers import LinkProfile, Site

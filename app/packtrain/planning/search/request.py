@@ -8,7 +8,7 @@ from packtrain.errors import Command, PacktrainError, Problem
 from packtrain.planning.values.computers import Device, Site, devices_of, without_lesser_gpus
 from packtrain.planning.values.model import ModelProfile
 from packtrain.planning.values.names import LOCAL, is_server, same_name
-from packtrain.planning.values.plan import MAX_DEVICES, Placement
+from packtrain.planning.values.plan import MAX_DEVICES, MAX_SLOTS, Placement
 from packtrain.planning.values.rules import apply_rules
 from packtrain.planning.values.split import find_device
 from packtrain.units import format_size
@@ -114,6 +114,11 @@ def _check_numbers(model: ModelProfile, placement: Placement) -> None:
     if batch is not None and not MIN_BATCH <= batch <= MAX_BATCH:
         raise PacktrainError(
             f"A batch cannot be {batch:,} tokens", f"choose between {MIN_BATCH} and {MAX_BATCH:,}"
+        )
+    if placement.parallel is not None and not 1 <= placement.parallel <= MAX_SLOTS:
+        raise PacktrainError(
+            f"A model cannot write {placement.parallel:,} replies at once",
+            f"choose between 1 and {MAX_SLOTS}",
         )
 
 

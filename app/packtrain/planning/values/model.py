@@ -43,7 +43,10 @@ class Tensor(Struct, frozen=True, array_like=True, dict=True):
 
 
 class LayerState(Struct, frozen=True, array_like=True):
-    """A layer's recurrent state, and its KV cache at 16 bits. A sliding window stops the cache growing."""
+    """A layer's recurrent state and its KV cache at 16 bits, for one sequence and a batch of PROFILE_BATCH.
+
+    A sliding window stops the cache growing at `max_tokens`, which is the window and that batch.
+    """
 
     fixed_bytes: Size = 0
     bytes_per_token: Size = 0

@@ -14,8 +14,6 @@ Goal = Literal["reply", "prompt"]
 # The engine's scheduler takes 16 back ends. The output layer, the implicit CPU and BLAS need one each.
 MAX_DEVICES = 13
 MAX_SLOTS = 32
-# Beside the slots' own, so that a reply can leave a checkpoint without waiting for a copy.
-SPARE_SEQUENCES = 1
 
 
 class Rule(Struct, frozen=True):
@@ -44,6 +42,8 @@ class Placement(Struct, frozen=True):
     overflow: bool = False
     # Stock rpc-servers, as HOST:PORT, that may be used besides those that were added for good.
     servers: tuple[str, ...] = ()
+    # How many replies are written at once: the plan's slots.
+    parallel: int | None = None
 
 
 class Stage(Struct, frozen=True):
@@ -117,11 +117,13 @@ class Options(Struct, frozen=True):
     tuning: Tuning
     # How many replies are written at once. They share the context.
     slots: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] = 1
+    # A sequence beside the slots' own, so that a reply can leave a checkpoint without waiting for a copy.
+    has_spare_sequence: bool = True
 
     @property
     def sequences(self) -> int:
         """The engine's: each has a sliding window and a recurrent state of its own, if the model does."""
-        return self.slots + SPARE_SEQUENCES
+        return self.slots + self.has_spare_sequence
 
     @property
     def batch(self) -> int:
@@ -159,6 +161,8 @@ class Cost(Struct, frozen=True):
     overflow_bytes: Size = 0
     # Whether a KV cache crosses the network for every token.
     sends_state: bool = False
+    # The seconds on links for each byte of a sequence's state that is saved or restored.
+    state_s_per_byte: float = 0.0
 
 
 class Plan(Struct, frozen=True):

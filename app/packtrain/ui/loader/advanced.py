@@ -6,9 +6,10 @@ from PySide6.QtWidgets import QWidget
 
 from packtrain.errors import Problem
 from packtrain.planning.values.computers import Device
-from packtrain.planning.values.plan import Override, Rule
+from packtrain.planning.values.plan import MAX_SLOTS, Override, Rule
 from packtrain.ui.actions.loading import LoadActions
 from packtrain.ui.load_draft import LoadDraft
+from packtrain.ui.loader.run_options import automatic
 from packtrain.ui.look.buttons import Button, TickBox
 from packtrain.ui.look.fields import Choice, CountChoice, SizeField, TextField, captioned
 from packtrain.ui.look.labels import Label, Paragraph, set_tooltip
@@ -49,7 +50,7 @@ class RuleRow(QWidget):
 
 
 class Advanced(Frame):
-    """The loader's part for tensor rules, threads, this computer's memory and the disk."""
+    """The loader's part for tensor rules, slots, threads, this computer's memory and the disk."""
 
     def __init__(self, actions: LoadActions) -> None:
         super().__init__("card")
@@ -59,17 +60,19 @@ class Advanced(Frame):
         self.presets = Choice[str]("Presets", self._use_preset)
         self.presets.setPlaceholderText("Presets")
         self.presets.setFixedWidth(110)
+        self.parallel = CountChoice("Replies at once", "", lambda count: actions.choose(parallel=count))
         self.threads = CountChoice("Threads", "thread", actions.set_threads)
         self.local_memory = SizeField(
             "Memory on this computer", lambda size: actions.choose(local_memory=size)
         )
-        for field in (self.threads, self.local_memory):
-            field.setFixedWidth(180)
+        fields: dict[QWidget, int] = {self.parallel: 120, self.threads: 120, self.local_memory: 180}
+        for field, width in fields.items():
+            field.setFixedWidth(width)
         self.overflow = TickBox("Run what does not fit from disk", lambda on: actions.choose(overflow=on))
         self._devices: dict[str, Device] = {}
         hint = Label("Tensors whose names match go to that device. The first match wins.", "small")
         heading = row(Label("Tensor rules", "strong"), hint, SPACE, self.add, self.presets, spacing=12)
-        others = row(captioned(self.threads), captioned(self.local_memory), SPACE, self.overflow, spacing=10)
+        others = row(*map(captioned, fields), SPACE, self.overflow, spacing=10)
         content = column(heading, self.rules, others, SPACE, spacing=6, margins=(12, 8))
         self.setLayout(column(SnugScroller(content, least=84), margins=(2, 2)))
 
@@ -78,6 +81,12 @@ class Advanced(Frame):
         self.rules.arrange(range(len(placement.rules)))
         for rule, shown in zip(placement.rules, self.rules.widgets.values(), strict=True):
             shown.show_rule(rule, next(matches, None) if rule.pattern.strip() else None, draft.devices)
+        plan = draft.forecast.plan
+        self.parallel.show_counts(
+            [1 << power for power in range(MAX_SLOTS.bit_length())],
+            placement.parallel,
+            automatic(placement.parallel, str(plan.options.slots) if plan else ""),
+        )
         self.threads.show_counts(range(1, (os.cpu_count() or 1) + 1), placement.threads, "Automatic")
         self.local_memory.show_size(placement.local_memory)
         self.overflow.setChecked(placement.overflow)

@@ -2,7 +2,7 @@ from collections.abc import Callable
 
 from PySide6.QtWidgets import QWidget
 
-from packtrain.planning.advice import format_rate, summary
+from packtrain.planning.advice import format_rate, replies_at_once, summary
 from packtrain.planning.values.plan import Placement
 from packtrain.ui.actions.loading import LoadActions
 from packtrain.ui.load_draft import LoadDraft
@@ -83,7 +83,8 @@ def _fold_title(placement: Placement) -> str:
     """Choices are remembered, so those that shape the plan must not hide behind it."""
     rules, limit = len(placement.rules), placement.local_memory
     title = f"Tensor rules{f' ({rules})' * bool(rules)} and advanced"
-    return dotted(title, "" if limit is None else f"at most {format_size(limit)} here")
+    slots = replies_at_once(placement.parallel) if placement.parallel else ""
+    return dotted(title, slots, "" if limit is None else f"at most {format_size(limit)} here")
 
 
 def _status(draft: LoadDraft) -> str:

@@ -46,16 +46,16 @@ class RunOptions(QWidget):
         self.context.show_counts(
             [*(each for each in CONTEXTS if each < longest), longest],
             placement.context_length,
-            _automatic(placement.context_length, f"{plan.options.context_length:,}" if plan else ""),
+            automatic(placement.context_length, f"{plan.options.context_length:,}" if plan else ""),
         )
         self.kv_type.show_options(_KV_TYPES, placement.kv_type)
         self.batch.show_counts(
             [each for each in _POWERS if MIN_BATCH <= each <= MAX_BATCH],
             placement.batch,
-            _automatic(placement.batch, f"{plan.options.tuning.batch:,}" if plan else ""),
+            automatic(placement.batch, f"{plan.options.tuning.batch:,}" if plan else ""),
         )
         places: dict[str | None, str] = {
-            None: _automatic(placement.run_on, computer_name(plan.layout.runs_on) if plan else "")
+            None: automatic(placement.run_on, computer_name(plan.layout.runs_on) if plan else "")
         }
         places.update(
             (site.name, computer_name(site.name)) for site in draft.snapshot.sites if not is_server(site.name)
@@ -65,5 +65,5 @@ class RunOptions(QWidget):
         self.goal.setEnabled(not placement.split)
 
 
-def _automatic(chosen: object, planned: str) -> str:
+def automatic(chosen: object, planned: str) -> str:
     return f"Auto: {planned}" if planned and not chosen else "Automatic"

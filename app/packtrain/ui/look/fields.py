@@ -60,7 +60,7 @@ class CountChoice(Choice[int | None]):
         """`unset` is what no number is called."""
         counts = sorted({*usual, *filter(None, [chosen])})
         options: dict[int | None, str] = {None: unset}
-        options.update((each, counted(each, self._noun)) for each in counts)
+        options.update((each, counted(each, self._noun) if self._noun else str(each)) for each in counts)
         self.show_options(options, chosen)
 
 

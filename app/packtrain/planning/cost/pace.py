@@ -1,0 +1,40 @@
+"""How long tokens take, and the prompts and replies by which plans are compared."""
+
+from typing import NamedTuple
+
+from packtrain.planning.values.plan import Goal, Plan
+
+
+class Workload(NamedTuple):
+    """The lengths of the prompt and the reply by which plans are compared."""
+
+    prompt_tokens: int
+    reply_tokens: int
+
+    @property
+    def prompt_depth(self) -> int:
+        return self.prompt_tokens // 2
+
+    @property
+    def reply_depth(self) -> int:
+        return self.prompt_tokens + self.reply_tokens // 2
+
+
+WORKLOADS: dict[Goal, Workload] = {"reply": Workload(100, 200), "prompt": Workload(4000, 200)}
+
+
+class Pace(NamedTuple):
+    """Seconds for one generated token, and for one token of a prompt."""
+
+    token_s: float = 0.0
+    prompt_token_s: float = 0.0
+
+    def plus(self, other: "Pace") -> "Pace":
+        return Pace(self.token_s + other.token_s, self.prompt_token_s + other.prompt_token_s)
+
+    def seconds(self, workload: Workload) -> float:
+        return self.token_s * workload.reply_tokens + self.prompt_token_s * workload.prompt_tokens
+
+
+def seconds_for(plan: Plan, workload: Workload) -> float:
+    return Pace(1 / plan.cost.tokens_per_s, 1 / plan.cost.prompt_tokens_per_s).seconds(workload)

@@ -1,0 +1,106 @@
+"""Gives a plan as many slots, and as long a context, as cost no speed."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from packtrain.planning.cost.budget import with_headroom
+from packtrain.planning.cost.memory import shortfalls
+from packtrain.planning.cost.pace import WORKLOADS, seconds_for
+from packtrain.planning.search.layout_picker import LayoutPicker
+from packtrain.planning.values.computers import Device
+from packtrain.planning.values.plan import Memory, Plan
+from packtrain.units import MB
+
+# In order of preference.
+DEFAULT_CONTEXTS = (32768, 16384, 8192)
+DEFAULT_SLOTS = (8, 4)
+# A plan that takes so many times as long is as fast, for all that anybody could tell.
+AS_FAST = 1.03
+# Slots beyond the second may take this share of a plan's memory, or this much, whichever is more.
+SLOTS_SHARE, SLOTS_BYTES = 1 / 20, 256 * MB
+# The engine clears a context as it loads, which takes time and makes all of it resident. So in RAM it is no
+# larger than the weights, or than this.
+CONTEXT_IN_RAM_BYTES = 512 * MB
+
+
+def with_more_capacity(picker: LayoutPicker, least: Plan) -> Plan:
+    """`least` with a second slot, then a longer context, then more slots, where the user fixed none.
+
+    What it adds leaves room to spare, so it never keeps a model from loading.
+    """
+    growth, placement, plan = _Growth(picker, least), picker.request.placement, least
+    if not placement.parallel:
+        plan = growth.anywhere(plan, plan.options.context_length, 2) or plan
+    if not placement.context_length:
+        plan = growth.with_longer_context(plan)
+    if not placement.parallel:
+        plan = growth.with_more_slots(plan)
+    return growth.in_place(plan, has_spare_sequence=True) or plan
+
+
+class _Growth:
+    """Larger plans, each judged against the least that would do."""
+
+    def __init__(self, picker: LayoutPicker, least: Plan) -> None:
+        self._picker, self._model, self._least = picker, picker.request.model, least
+
+    def with_longer_context(self, plan: Plan) -> Plan:
+        for context in dict.fromkeys(min(each, self._model.trained_context) for each in DEFAULT_CONTEXTS):
+            if context <= plan.options.context_length:
+                break
+            longer = self.anywhere(plan, context, plan.options.slots)
+            if longer and _context_in_ram(longer) <= max(CONTEXT_IN_RAM_BYTES, self._model.size_bytes):
+                return longer
+        return plan
+
+    def with_more_slots(self, plan: Plan) -> Plan:
+        most = _total(plan) + max(SLOTS_BYTES, SLOTS_SHARE * _total(plan))
+        wider = (self.in_place(plan, slots=each, has_spare_sequence=True) for each in DEFAULT_SLOTS)
+        return next((each for each in wider if each and _total(each) <= most), plan)
+
+    def in_place(self, plan: Plan, **options: int) -> Plan | None:
+        """The same layout with those options, if there is room for that."""
+        larger = self._picker.price(plan.layout, replace(plan.options, **options))
+        return larger if self._has_room(larger) and self._spares_ram(larger) else None
+
+    def anywhere(self, plan: Plan, context: int, slots: int) -> Plan | None:
+        """With that context and those slots, in the same layout or in another that is as fast."""
+        options = replace(plan.options, context_length=context, slots=slots, has_spare_sequence=slots > 1)
+        same = self._picker.price(plan.layout, options)
+        larger = same if self._has_room(same) else self._picker.fastest(context, slots)
+        if not larger or not self._has_room(larger) or not self._spares_ram(larger):
+            return None
+        least = self._least
+        is_as_fast = all(
+            seconds_for(larger, each) <= AS_FAST * seconds_for(least, each) for each in WORKLOADS.values()
+        )
+        return larger if is_as_fast else None
+
+    def _has_room(self, plan: Plan) -> bool:
+        """Where even the least plan leaves no headroom, half of what it leaves will do."""
+        devices = plan.layout.devices
+        if not shortfalls(map(with_headroom, devices), plan.memory):
+            return True
+        return self._leaves_half(plan, devices)
+
+    def _spares_ram(self, plan: Plan) -> bool:
+        """Other programs need RAM too."""
+        return self._leaves_half(plan, [each for each in plan.layout.devices if not each.is_gpu])
+
+    def _leaves_half(self, plan: Plan, devices: Sequence[Device]) -> bool:
+        """Whether they could hold what the plan adds to the least twice over."""
+        least = self._least.memory
+        doubled = {
+            name: replace(use, work=use.work + max(0, use.total - least.get(name, Memory()).total))
+            for name, use in plan.memory.items()
+        }
+        return not shortfalls(devices, doubled)
+
+
+def _context_in_ram(plan: Plan) -> int:
+    return sum(plan.memory[each.id].context for each in plan.layout.devices if not each.is_gpu)
+
+
+def _total(plan: Plan) -> int:
+    return sum(each.total for each in plan.memory.values())
