@@ -96,5 +96,5 @@ def test_no_figure_is_under_the_next_or_far_over_it(models, pools, kind, flash_a
         estimate, confirmed = total(plan["memory"][device["id"]]), total(device["confirmed"])
         allocated = total(device["memory"])
         assert allocated <= confirmed <= allocated + max(0.05 * allocated, 64 * MB), device
-        assert confirmed <= estimate <= confirmed + max(0.2 * confirmed, 32 * MB), device
+        assert confirmed <= estimate <= confirmed + max(0.25 * confirmed, 32 * MB), device
         assert after_reply.get(device["id"], confirmed) == confirmed

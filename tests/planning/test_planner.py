@@ -102,7 +102,8 @@ def test_the_goal_chooses_between_fast_memory_and_fast_arithmetic(goal, runs_on)
 @pytest.mark.parametrize(
     ("memory", "model", "context"),
     [
-        (16, MODEL, 32768),
+        (16, MODEL, 16384),
+        (16, model_of([100 * MB] * 30, state=512), 32768),
         (3.4, MODEL, 4096),
         (3.2, MODEL, 2048),
         (16, model_of([100 * MB] * 30, context=1024), 1024),
@@ -115,15 +116,14 @@ def test_the_context_suits_the_memory_and_the_model(memory, model, context):
     assert (plan.options.context_length, plan.refusal) == (context, None)
 
 
-def test_a_few_experts_move_to_ram_for_a_long_context():
-    model, nodes = (
-        model_of([400 * MB] * 30, experts=True, state=512, context=262144),
-        {"local": [cpu(32, 60), gpu(8)]},
-    )
+@pytest.mark.parametrize(("layers", "memory", "do_move"), [(60, 4, True), (30, 8, False)])
+def test_experts_move_to_ram_for_a_long_context_only_if_that_costs_no_speed(layers, memory, do_move):
+    model = model_of([12000 * MB // layers] * layers, experts=True, state=256, context=262144)
+    nodes = {"local": [cpu(32, 60), gpu(memory)]}
     short, chosen = plan_for(nodes, model, context_length=4096), plan_for(nodes, model)
-    assert chosen.options.context_length == 16384
+    assert chosen.options.context_length > 4096
     assert chosen.cost.tokens_per_s > 0.96 * short.cost.tokens_per_s
-    assert chosen.layout.overrides[0].bytes > short.layout.overrides[0].bytes
+    assert (chosen.layout.overrides[0].bytes > short.layout.overrides[0].bytes) == do_move
 
 
 def test_a_dense_model_does_not_leave_the_gpu_for_a_long_context():

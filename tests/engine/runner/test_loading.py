@@ -16,10 +16,11 @@ from tests.planning.pools import cpu, gpu, model_of, pool
         ("desk", gpu(8), "local", True),
         ("127.0.0.1:50052", replace(gpu(8), name="0"), "local", True),
         ("desk", gpu(8), "desk", False),
+        ("desk", replace(gpu(8), name="MTL0"), "desk", True),
         ("desk", cpu(8), "local", False),
     ],
 )
-def test_no_remote_gpu_is_asked_to_attend_by_rows(monkeypatch, node, device, run_on, is_off):
+def test_no_remote_gpu_and_no_mac_is_asked_to_attend_by_rows(monkeypatch, node, device, run_on, is_off):
     """The engine is stood in for, as these devices are made up."""
     model = model_of([MB] * 4)
     sites = pool(model, local=[cpu(8)], **{node: [device]})

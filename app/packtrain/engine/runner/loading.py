@@ -83,9 +83,12 @@ def _choose_attention(layout: Layout) -> None:
     """The engine attends to each sequence's own rows of a shared cache if its devices say that they can.
 
     Its RPC client says so of every device, but Vulkan cannot and CUDA only in part: the text would be wrong.
+    Metal can, but sets aside a copy of a layer's whole cache for each sequence.
     """
-    remote = (each for each in layout.devices_with_layers if each.node != layout.runs_on)
-    if any(each.is_gpu or each.node in layout.servers for each in remote):
+    if any(
+        each.is_metal or each.node in layout.servers or (each.is_gpu and each.node != layout.runs_on)
+        for each in layout.devices_with_layers
+    ):
         os.environ[NO_CACHE_ROWS] = "1"
 
 

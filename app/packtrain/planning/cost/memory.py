@@ -15,8 +15,6 @@ from packtrain.units import MB, format_size
 KV_SIZE: dict[KvType, float] = {"f16": 1.0, "q8_0": 34 / 64, "q4_0": 18 / 64}
 
 _FLOAT_BYTES = _INDEX_BYTES = 4
-# How the engine's names for Metal devices begin.
-_METAL = "MTL"
 # Copies of a batch's activations: beside a part of the layers, and where they are only prepared or received.
 _COPIES_WITH_LAYERS, _COPIES_WITHOUT = 3, 7
 
@@ -95,7 +93,7 @@ class WorkSizes:
             each.bytes_per_token * _cached(each, options) for each in set(model.states)
         )
         gpus = [each for each in devices if each.is_gpu]
-        self._copiers = {each.id for each in gpus if options.kv_type != "f16" or each.name.startswith(_METAL)}
+        self._copiers = {each.id for each in gpus if options.kv_type != "f16" or each.is_metal}
         self._by_duty = {
             Duty.INPUT_OR_OUTPUT: _COPIES_WITHOUT * activations + fixed,
             Duty.EXPERTS: experts,

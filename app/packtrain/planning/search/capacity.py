@@ -20,8 +20,8 @@ AS_FAST = 1.03
 # Slots beyond the second may take this share of a plan's memory, or this much, whichever is more.
 SLOTS_SHARE, SLOTS_BYTES = 1 / 20, 256 * MB
 # The engine clears a context as it loads, which takes time and makes all of it resident. So in RAM it is no
-# larger than the weights, or than this.
-CONTEXT_IN_RAM_BYTES = 512 * MB
+# larger than this share of the weights, or than this much.
+CONTEXT_IN_RAM_SHARE, CONTEXT_IN_RAM_BYTES = 1 / 4, 512 * MB
 
 
 def with_more_capacity(picker: LayoutPicker, least: Plan) -> Plan:
@@ -46,11 +46,12 @@ class _Growth:
         self._picker, self._model, self._least = picker, picker.request.model, least
 
     def with_longer_context(self, plan: Plan) -> Plan:
+        most_in_ram = max(CONTEXT_IN_RAM_BYTES, CONTEXT_IN_RAM_SHARE * self._model.size_bytes)
         for context in dict.fromkeys(min(each, self._model.trained_context) for each in DEFAULT_CONTEXTS):
             if context <= plan.options.context_length:
                 break
             longer = self.anywhere(plan, context, plan.options.slots)
-            if longer and _context_in_ram(longer) <= max(CONTEXT_IN_RAM_BYTES, self._model.size_bytes):
+            if longer and _context_in_ram(longer) <= most_in_ram:
                 return longer
         return plan
 

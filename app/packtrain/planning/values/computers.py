@@ -97,6 +97,10 @@ class Device(Struct, frozen=True):
         return self.name != CPU
 
     @property
+    def is_metal(self) -> bool:
+        return self.name.startswith("MTL")
+
+    @property
     def is_discrete(self) -> bool:
         """True of a GPU with memory of its own."""
         return self.is_gpu and not self.uses_ram
