@@ -20,7 +20,7 @@ from PySide6.QtWidgets import QApplication
 
 from packtrain.chat.archive import Archive
 from packtrain.chat.conversation import Conversation, Exchange
-from packtrain.protocol.runner import Done, Token
+from packtrain.protocol.runner import Done, Piece, Token
 from packtrain.protocol.sampling import Sampling
 from packtrain.storage.database import Database
 from packtrain.storage.home import Home
@@ -123,7 +123,7 @@ def longest_stall(user, text):
         started = time.perf_counter()
         for number, piece in enumerate(pieces(text, STREAMED)):
             await asyncio.sleep(started + number / RATE - time.perf_counter())
-            yield Token(1, piece)
+            yield Token(1, (Piece("answer", piece),))
         yield Done("stopped", STREAMED, 0, 0, 0.0, RATE)
 
     async def stream(node):

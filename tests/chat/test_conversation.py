@@ -10,8 +10,6 @@ from packtrain.chat.attachments import MAX_BYTES, Attachment, read_attachment
 from packtrain.chat.conversation import Conversation, Draft, Exchange
 from packtrain.chat.details import PromptDetails
 from packtrain.chat.export import exported
-from packtrain.chat_format.reasoning import split_reasoning
-from packtrain.chat_format.reply_parser import ReplyParser
 from packtrain.errors import PacktrainError
 
 
@@ -41,29 +39,33 @@ def test_no_reply_is_ever_lost(steps):
 @pytest.mark.parametrize(
     ("reply", "parts"),
     [
-        ("\n<think>Hm</think>\n\nYes", ("Hm", "Yes", False)),
-        ("<think>Hm", ("Hm", "", True)),
-        ("Use <think> tags", ("", "Use <think> tags", False)),
-        ("<|channel|>final<|message|>Yes", ("", "Yes", False)),
+        ("\n<think>Hm</think>\n\nYes", ("Hm", "Yes", "medium")),
+        ("<think>Hm", ("Hm", "", "medium")),
+        ("Use <think> tags", ("", "Use <think> tags", "none")),
+        ("<|channel|>final<|message|>Yes", ("", "Yes", "none")),
     ],
 )
-def test_reasoning_is_told_from_the_answer(reply, parts):
-    assert split_reasoning(reply) == parts
-    # Programs get the same, piece by piece.
-    parser = ReplyParser()
-    pieces = [*(piece for character in reply for piece in parser.feed(character)), *parser.end()]
-    for kind, text in zip(("reasoning", "answer"), parts, strict=False):
-        assert "".join(each.text for each in pieces if each.kind == kind) == text
+def test_a_reply_that_was_saved_with_markup_reads_as_it_did_in_every_version(reply, parts):
+    old = Exchange("Hi", marked_reply=reply)
+    read = replace(old, others=((old,),)).without_markup()
+    for each in (read, read.others[0][0], read.without_markup()):
+        assert (each.reasoning, each.reply, each.effort) == parts
 
 
-def test_the_model_reads_attachments_and_not_its_earlier_reasoning():
+def test_a_new_reply_may_begin_with_what_looks_like_a_mark():
+    new = Exchange("Name a tag", "<think> is one")
+    assert new.without_markup() == new
+
+
+def test_the_model_is_given_attachments_and_its_earlier_reasoning():
     first = Exchange(
         "Why?",
-        "Hm</think>Because",
+        marked_reply="Hm</think>Because",
         attachments=(Attachment("a.md", "```\nx\n```"),),
         prompt_details=PromptDetails(9, 99, opening="<think>"),
     )
-    messages = Conversation(exchanges=(first, Exchange("And?"))).messages()
+    messages = Conversation(exchanges=(first.without_markup(), Exchange("And?"))).messages()
+    assert messages[1].reasoning == "Hm"
     assert [each.content for each in messages] == [
         "a.md:\n````\n```\nx\n```\n````\n\nWhy?",
         "Because",

@@ -37,7 +37,8 @@ WRITTEN = {
 
 def parsed_from(parts, *arguments, **options):
     parser, texts, calls = ReplyParser(*arguments, **options), {"reasoning": "", "answer": ""}, []
-    for kind, text in [piece for each in parts for piece in parser.feed(each)] + parser.end():
+    for piece in [piece for each in parts for piece in parser.feed(each)] + parser.end():
+        kind, text = piece.kind, piece.text
         if kind == "call":
             calls.append([text, ""])
         elif kind == "arguments":

@@ -6,7 +6,7 @@ import gguf
 import pytest
 
 from packtrain.processes.probe import read_model
-from packtrain.protocol.runner import ChatMessage, Generate, Token
+from packtrain.protocol.runner import ChatMessage, Generate, Token, text_of
 from packtrain.storage.database import Database
 from packtrain.storage.remembered import Remembered
 from tests.support.computers import Computer
@@ -78,7 +78,8 @@ async def test_later_edited_and_retried_turns_answer_as_a_fresh_context_does(nod
     async def reply(*texts):
         messages = tuple(ChatMessage(("user", "assistant")[n % 2], text) for n, text in enumerate(texts))
         *received, done = await node.manager.current.generate_once(Generate(messages, greedy(12)))
-        return "".join(each.text for each in received if isinstance(each, Token)).strip(), done.reused_tokens
+        pieces = (piece for each in received if isinstance(each, Token) for piece in each.pieces)
+        return text_of(pieces, "answer").strip(), done.reused_tokens
 
     opening = "a b c d " * 80
     first, _ = await reply(opening)

@@ -10,14 +10,21 @@ from packtrain.processes.channel import BlockingChannel
 from packtrain.protocol.engine import check_engine_versions
 from packtrain.protocol.framing import LENGTH, MAX_FRAME, Failure, decode, encode
 from packtrain.protocol.gate import PairBegin
-from packtrain.protocol.runner import Stop, Token
+from packtrain.protocol.runner import Piece, Stop, Token
 
 
 def channel_reading(data):
     return BlockingChannel(io.BytesIO(data), None)
 
 
-@given(st.lists(st.builds(Token, st.integers(0, 2**31), st.text()) | st.just(Stop("a"))))
+@given(
+    st.lists(
+        st.builds(
+            Token, st.integers(0, 2**31), st.tuples(st.builds(Piece, call_id=st.just("") | st.just("a")))
+        )
+        | st.just(Stop("a"))
+    )
+)
 def test_messages_cross_any_byte_stream(messages):
     channel = channel_reading(b"".join(map(encode, messages)))
     assert [channel.receive(Token | Stop) for _ in messages] == messages

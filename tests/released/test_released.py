@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from packtrain.chat.archive import Archive
 from packtrain.chat.attachments import Attachment
-from packtrain.chat.conversation import Draft, Editing
+from packtrain.chat.conversation import Draft, Editing, Parts
 from packtrain.models.repositories import HubFile, Variant
 from packtrain.node.events import Download
 from packtrain.planning.values.plan import Placement, Rule
@@ -130,6 +130,8 @@ def test_versions_attachments_options_and_drafts(archive):
         chat.sampling, reasoning=False, presence_penalty=0.5, frequency_penalty=0.25, repeat_penalty=1.1
     )
 
+    assert has(chat.sampling.for_runner(), effort="none", temperature=0.2, top_k=20)
+
     def said(chat):
         return [(each.prompt, each.parts().reasoning, each.parts().answer) for each in chat.exchanges]
 
@@ -180,10 +182,10 @@ async def test_choices_hold_and_the_unfinished_reply_goes_on(tmp_path, model, mo
         )
         node.change_settings(rpc_servers=())  # nothing of the test's listens there
         await node.history.start(anew=False)
-        assert last_reply(node).parts() == ("Hmm", "", True)
+        assert last_reply(node).parts() == Parts("Hmm", "")
         await load(node, model, run_on="local")
         await node.chat.resume(greedy(4))
-        assert last_reply(node).parts() == ("Hmm", "  a b", False)
+        assert last_reply(node).parts() == Parts("Hmm", "  a b")
         assert has(last_reply(node), prompt="Count for me.", tokens=(259, 260, 261, 262, 263, 264), others=())
 
 
@@ -198,4 +200,4 @@ def test_paired_and_introduced_computers_work_and_no_weight_is_sent_again(tmp_pa
     chat = laptop.chat(model, "--run-on", "desk", "--split", "desk=1,attic=1", tokens=6)
     loaded = chat.one("loaded")
     assert [each["id"] for each in loaded["devices"]] == ["desk/CPU", "attic/CPU"]
-    assert (chat.text, loaded["sent_bytes"]) == ("<think>Hmm</think>  a b", 0)
+    assert (chat.text, loaded["sent_bytes"]) == ("  a b", 0)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from packtrain.chat.archive import ChatEntry
 from packtrain.chat.attachments import Attachment
-from packtrain.chat.conversation import Conversation, Editing, Exchange
+from packtrain.chat.conversation import Conversation, Editing, Exchange, Parts
 from packtrain.chat.details import PromptDetails, ReplyDetails
 from packtrain.errors import Problem
 from packtrain.models.library import FoundModel
@@ -26,6 +26,7 @@ from packtrain.protocol.checkup import StepResult
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Address, Loan, Pairing, Sharing
+from packtrain.protocol.sampling import Efforts, SamplingDefaults
 from packtrain.sharing.access.identity_copies import copied_home
 from packtrain.storage.settings import Settings
 from packtrain.store.store import StoreContents, StoredModel
@@ -148,13 +149,17 @@ FILES = (Attachment("people.py", "people = []\n" * 40), Attachment("notes.md", "
 REASONED = replace(
     ANSWERED,
     prompt="مرحبا، كيف حالك؟",
-    reply="<think>They greet me in Arabic, so I answer in kind.</think>أنا بخير، شكرًا لك!\n\n你好 👋",
+    reasoning="They greet me in Arabic, so I answer in kind.",
+    reply="أنا بخير، شكرًا لك!\n\n你好 👋",
     reasoning_s=4.0,
     prompt_details=PromptDetails(3000, 8192, dropped_turns=1),
     others=((ANSWERED,), (ANSWERED,)),
     version=1,
 )
-THINKER = replace(MODEL, header=replace(HEADER, has_reasoning_switch=True))
+THINKER = replace(MODEL, efforts=Efforts(("none", "medium"), "medium"))
+PONDERER = replace(
+    MODEL, efforts=Efforts(("low", "medium", "high"), "medium"), sampling=SamplingDefaults(1.0, 64)
+)
 
 
 def chatting(*exchanges, **changes):
@@ -336,10 +341,12 @@ SCREENS = {
     "chat-empty": LOADED,
     "chat-queued": chatting(ANSWERED, Exchange("And by name?"), is_replying=True, is_queued=True),
     "chat-reading": chatting(ANSWERED, Exchange("And by name?"), is_replying=True, prompt_fraction=0.4),
-    "chat-streaming": chatting(Exchange(ANSWERED.prompt), is_replying=True, streamed=REPLY[:150]),
+    "chat-streaming": chatting(
+        Exchange(ANSWERED.prompt), is_replying=True, streamed=Parts(answer=REPLY[:150])
+    ),
     "chat": chatting(ANSWERED, draft="And by name,\nignoring case?"),
     "chat-reasoned": chatting(ANSWERED, REASONED, model_state=Ready(THINKER)),
-    "chat-reasoning-open": chatting(REASONED, model_state=Ready(THINKER)),
+    "chat-reasoning-open": chatting(REASONED, model_state=Ready(PONDERER)),
     "chat-attachments": chatting(replace(ANSWERED, attachments=FILES[:1]), attachments=FILES),
     "chat-pasted": chatting(
         Exchange("Minutes\n\n" + "The mules were fed and counted.\n" * 40 + "\nSum it up.", "All is well.")
@@ -351,7 +358,7 @@ SCREENS = {
     "history-writing": chatting(
         Exchange(ANSWERED.prompt),
         is_replying=True,
-        streamed=REPLY[:150],
+        streamed=Parts(answer=REPLY[:150]),
         chats=replace(CHATS, marks={"0": "writing", "1": "writing", "2": "ended", "3": "failed"}),
     ),
     "history-not-found": chatting(ANSWERED, chats=ChatList(search="mule")),

@@ -11,8 +11,8 @@ import msgspec
 
 from packtrain.api.openai.reply import ApiReply
 from packtrain.api.openai.requests import ApiRequest, chat_request
+from packtrain.api.openai.responses import calls_in
 from packtrain.api.threads import checked_threads
-from packtrain.chat_format.reply_parser import Piece
 from packtrain.errors import PacktrainError
 from packtrain.models.files import is_named
 from packtrain.network.stock.link import with_servers_named
@@ -23,6 +23,7 @@ from packtrain.node.node import Node
 from packtrain.node.replies.serving import Serving
 from packtrain.planning.values.plan import Goal, KvType, Placement
 from packtrain.planning.values.split import parse_split
+from packtrain.protocol.runner import Piece, text_of
 from packtrain.storage.home import Home
 from packtrain.system.forks import FORKED
 from packtrain.system.loop_thread import LoopThread
@@ -145,7 +146,7 @@ class Reply(Iterator[str]):
         try:
             for self._reply, batch in self._batches:  # noqa: B020
                 self._pieces += batch
-                if text := _joined(batch, "answer"):
+                if text := text_of(batch, "answer"):
                     return text
         except PacktrainError as error:
             self._failure = error
@@ -161,22 +162,16 @@ class Reply(Iterator[str]):
     @property
     def text(self) -> str:
         """The whole answer. Like the others below, this waits for the end."""
-        return _joined(self._finish(), "answer")
+        return text_of(self._finish(), "answer")
 
     @property
     def reasoning(self) -> str:
-        return _joined(self._finish(), "reasoning")
+        return text_of(self._finish(), "reasoning")
 
     @property
     def tool_calls(self) -> list[tuple[str, str]]:
         """Each tool's name, with its arguments as JSON."""
-        calls: list[tuple[str, str]] = []
-        for kind, text in self._finish():
-            if kind == "call":
-                calls.append((text, ""))
-            elif kind == "arguments":
-                calls[-1] = calls[-1][0], calls[-1][1] + text
-        return calls
+        return [(each.name, each.arguments) for each in calls_in(self._finish())]
 
     @property
     def finish_reason(self) -> str:
@@ -192,10 +187,6 @@ class Reply(Iterator[str]):
         for _ in self:
             pass
         return self._pieces
-
-
-def _joined(pieces: list[Piece], kind: str) -> str:
-    return "".join(each.text for each in pieces if each.kind == kind)
 
 
 def load(

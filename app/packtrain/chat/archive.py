@@ -96,7 +96,7 @@ class Archive:
         if _decoded(stored_options, _Format).format > FORMAT:
             raise PacktrainError("That chat was saved by a newer Packtrain", "update Packtrain to open it")
         options = _decoded(stored_options, _Options)
-        exchanges = tuple(_decoded(row, Exchange) for (row,) in rows)
+        exchanges = tuple(_decoded(row, Exchange).without_markup() for (row,) in rows)
         return Conversation(options.system, exchanges, options.sampling, chat), _decoded(draft, Draft)
 
     def entries(self, search: str = "", limit: int = -1) -> tuple[ChatEntry, ...]:
@@ -156,6 +156,6 @@ def _folded(text: str) -> bytes:
 
 def _texts(exchanges: Sequence[Exchange]) -> Iterator[str]:
     for each in exchanges:
-        yield from (each.message, each.reply)
+        yield from (each.message, each.reasoning, each.reply)
         for other in each.others:
             yield from _texts(other)

@@ -6,8 +6,8 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from packtrain.chat.attachments import Attachment
-from packtrain.chat.details import ChatSampling, PromptDetails, ReplyDetails
-from packtrain.chat_format.reasoning import Parts, split_reasoning
+from packtrain.chat.details import ChatSampling, PromptDetails, ReplyDetails, SavedEffort
+from packtrain.chat.markup import unmarked
 from packtrain.protocol.runner import ChatMessage, PromptInfo
 
 
@@ -30,11 +30,22 @@ class Draft(Struct, frozen=True):
         return Draft(text, self.attachments + later.attachments, later.editing or self.editing)
 
 
+class Parts(Struct, frozen=True):
+    """A reply's reasoning and its answer, or some of each."""
+
+    reasoning: str = ""
+    answer: str = ""
+
+    def followed_by(self, later: "Parts | None") -> "Parts":
+        return Parts(self.reasoning + later.reasoning, self.answer + later.answer) if later else self
+
+
 class Exchange(Struct, frozen=True):
     """A user's message and the reply so far."""
 
     prompt: str
-    reply: str = ""
+    # The answer, without the reasoning.
+    reply: str = field(default="", name="answer")
     # The reply's token ids, and the model that they belong to. With both, it can go on exactly.
     tokens: tuple[int, ...] = ()
     model: str = ""
@@ -51,6 +62,15 @@ class Exchange(Struct, frozen=True):
     reasoning_s: float = 0.0
     # The `model_id` of the model that wrote it. Empty in chats that version 0.1.0 saved.
     model_id: str = ""
+    reasoning: str = ""
+    # What the reply was begun with. It goes on with the same, or its tokens would be read in another way.
+    effort: SavedEffort = "default"
+    # The reply as formats 1 and 2 hold it. Only `without_markup` reads this.
+    marked_reply: str = field(default="", name="reply")
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.reply or self.reasoning)
 
     @property
     def is_unfinished(self) -> bool:
@@ -60,9 +80,20 @@ class Exchange(Struct, frozen=True):
     def message(self) -> str:
         return "\n\n".join(filter(None, (*(each.as_markdown() for each in self.attachments), self.prompt)))
 
-    def parts(self, streamed: str = "") -> Parts:
-        return split_reasoning(
-            (self.prompt_details.opening if self.prompt_details else "") + self.reply + streamed
+    def parts(self, streamed: Parts | None = None) -> Parts:
+        return Parts(self.reasoning, self.reply).followed_by(streamed)
+
+    def without_markup(self) -> "Exchange":
+        """As it would be saved today, with all its versions."""
+        others = tuple(tuple(each.without_markup() for each in other) for other in self.others)
+        if not self.marked_reply:
+            return replace(self, others=others)
+        reasoning, answer = unmarked(
+            (self.prompt_details.opening if self.prompt_details else "") + self.marked_reply
+        )
+        effort: SavedEffort = "none" if reasoning is None else "medium"
+        return replace(
+            self, reply=answer, reasoning=reasoning or "", effort=effort, marked_reply="", others=others
         )
 
 
@@ -97,7 +128,7 @@ class Conversation(Struct, frozen=True):
             earlier = self.exchanges[index]
             messages += [
                 ChatMessage("user", earlier.message),
-                ChatMessage("assistant", earlier.parts().answer),
+                ChatMessage("assistant", earlier.reply, reasoning=earlier.reasoning),
             ]
         return (*messages, ChatMessage("user", self.exchanges[-1].message))
 
@@ -125,7 +156,7 @@ class Conversation(Struct, frozen=True):
 
     def _answered(self) -> list[int]:
         # A message that got no reply is left out: it may be too long, and templates want turns to alternate.
-        return [index for index, each in enumerate(self.exchanges[:-1]) if each.reply]
+        return [index for index, each in enumerate(self.exchanges[:-1]) if each.has_text]
 
     def _versions(self, index: int) -> tuple[tuple[Exchange, ...], ...]:
         shown, *following = self.exchanges[index:]

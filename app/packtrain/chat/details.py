@@ -10,7 +10,14 @@ from msgspec import Meta, Struct, convert
 from msgspec.structs import asdict
 
 from packtrain.protocol.runner import Done, PromptInfo
-from packtrain.protocol.sampling import Sampling
+from packtrain.protocol.sampling import Effort, Sampling
+
+# "default" is the model's own.
+SavedEffort = Literal["default", "none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+def effort_for_runner(saved: SavedEffort) -> Effort | None:
+    return None if saved == "default" else saved
 
 
 class ChatSampling(Struct, frozen=True):
@@ -27,7 +34,7 @@ class ChatSampling(Struct, frozen=True):
     presence_penalty: float
     frequency_penalty: float
     repeat_penalty: float | None
-    effort: Literal["default", "none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    effort: SavedEffort | None = None
 
     @classmethod
     def of(cls, sampling: Sampling) -> Self:
@@ -35,8 +42,8 @@ class ChatSampling(Struct, frozen=True):
         return convert(asdict(sampling) | effort, cls)
 
     def for_runner(self) -> Sampling:
-        effort = self.effort or ("medium" if self.reasoning else "none")
-        return convert(asdict(self) | {"effort": None if effort == "default" else effort}, Sampling)
+        effort: SavedEffort = self.effort or ("medium" if self.reasoning else "none")
+        return convert(asdict(self) | {"effort": effort_for_runner(effort)}, Sampling)
 
 
 class PromptDetails(Struct, frozen=True):
@@ -46,15 +53,15 @@ class PromptDetails(Struct, frozen=True):
     context_tokens: Annotated[int, Meta(gt=0)]
     # The oldest turns, which were left out to make room.
     dropped_turns: Annotated[int, Meta(ge=0)] = 0
-    # The mark with which the template opened the model's reasoning.
+    # Up to format 2: the mark with which the template opened the model's reasoning.
     opening: str = ""
 
     @classmethod
     def of(cls, info: PromptInfo) -> Self:
-        return cls(info.prompt_tokens, info.context_tokens, info.dropped_turns, info.opening)
+        return cls(info.prompt_tokens, info.context_tokens, info.dropped_turns)
 
     def for_runner(self) -> PromptInfo:
-        return PromptInfo(self.prompt_tokens, self.context_tokens, self.dropped_turns, self.opening)
+        return PromptInfo(self.prompt_tokens, self.context_tokens, self.dropped_turns)
 
 
 class ReplyDetails(Struct, frozen=True):

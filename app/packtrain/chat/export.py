@@ -66,9 +66,8 @@ def _as_markdown(title: str, conversation: Conversation) -> str:
     if conversation.system:
         blocks += ["## System prompt", conversation.system]
     for exchange in conversation.exchanges:
-        reasoning, answer, _ = exchange.parts()
-        quoted = "\n".join(f"> {line}" for line in reasoning.splitlines())
-        blocks += ["## You", exchange.message, f"## {exchange.model or 'Reply'}", quoted, answer]
+        quoted = "\n".join(f"> {line}" for line in exchange.reasoning.strip().splitlines())
+        blocks += ["## You", exchange.message, f"## {exchange.model or 'Reply'}", quoted, exchange.reply]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -98,8 +97,8 @@ def _turns(exchanges: Sequence[Exchange]) -> list[dict[str, object]]:
             "attachments": _attachments(each.attachments),
             "model": each.model,
             "model_id": each.model_id,
-            "reasoning": each.parts().reasoning,
-            "reply": each.parts().answer,
+            "reasoning": each.reasoning,
+            "reply": each.reply,
             "ending": each.done.ending if each.done else "interrupted",
             "problem": each.problem,
             "notes": each.notes,

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import msgspec
 import regex
@@ -12,22 +12,13 @@ from packtrain.chat_format.call_formats import END_TAG, LLAMA_MARK, MISTRAL_MARK
 from packtrain.chat_format.reasoning import ANSWER_MARKS, MARKS
 from packtrain.chat_format.scanner import Scan, Scanner
 from packtrain.chat_format.schemas import is_text, properties_of, types_of
-from packtrain.protocol.runner import Tools
-
-PieceKind = Literal["reasoning", "answer", "call", "arguments"]
+from packtrain.protocol.runner import Piece, PieceKind, Tools
 
 _FUNCTION = "<function="
 _NAME = r"(?P<name>[\w.:/-]+)"
 _JSON_START = r'\s*\{\s*(?:"type"\s*:\s*"function"\s*,\s*)?"name"\s*:\s*"NAME"\s*'
 _JSON_ARGUMENTS = r',\s*"(?:arguments|parameters)"\s*:\s*\{'
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
-
-
-class Piece(NamedTuple):
-    """New text of a reply. A call's is the tool's name, and the arguments that follow are that call's."""
-
-    kind: PieceKind
-    text: str
 
 
 class ReplyParser:

@@ -13,7 +13,7 @@ from packtrain.errors import PacktrainError
 from packtrain.node.events import Event, OriginalPlanAvailable, PromptProgress, Text
 from packtrain.planning.values.plan import Placement
 from packtrain.protocol.framing import Progress
-from packtrain.protocol.sampling import Sampling
+from packtrain.protocol.sampling import EFFORTS, Effort, Sampling
 from packtrain.system.tasks import Background, start_thread
 
 
@@ -23,11 +23,14 @@ from packtrain.system.tasks import Background, start_thread
 @click.option("--system", type=TEXT, default="", metavar="TEXT", help="The system prompt.")
 @click.option("--max-tokens", type=click.IntRange(1, 2**31), metavar="N", help="The longest reply.")
 @click.option(
-    "--temperature",
-    type=click.FloatRange(0, 10),
-    default=Sampling().temperature,
-    metavar="T",
-    help="0 is greedy.",
+    "--temperature", type=click.FloatRange(0, 10), metavar="T", help="0 is greedy. [default: the model's own]"
+)
+@click.option(
+    "--reasoning-effort",
+    "effort",
+    type=click.Choice(EFFORTS, case_sensitive=False),
+    metavar="LEVEL",
+    help=f"{', '.join(EFFORTS)}: the nearest that the model has. [default: its own]",
 )
 @click.option("--seed", type=click.IntRange(0, 2**32 - 2), metavar="N", help="Makes replies repeatable.")
 @WAIT
@@ -40,7 +43,8 @@ async def chat(
     prompt: str | None,
     system: str,
     max_tokens: int | None,
-    temperature: float,
+    temperature: float | None,
+    effort: Effort | None,
     seed: int | None,
     wait: float,
 ) -> None:
@@ -48,7 +52,7 @@ async def chat(
 
     Without --prompt, each line of input is a message.
     """
-    sampling = Sampling(temperature, seed, max_tokens)
+    sampling = Sampling(temperature, seed, max_tokens, effort=effort)
     prompt = read_input(sys.stdin.read) if prompt == "-" else prompt
     if prompt is not None and not prompt.strip():
         raise PacktrainError("The prompt is empty", "give some text to answer")
@@ -56,8 +60,9 @@ async def chat(
 
     def show(event: Event) -> None:
         show_recovery(run.output, event, can_answer=prompt is None)
-        if isinstance(event, Text) and event.text:
-            run.output.text(event.text)
+        if isinstance(event, Text):
+            run.output.text("reasoning", event.reasoning)
+            run.output.text("text", event.text)
         elif isinstance(event, PromptProgress):
             run.output.progress(Progress("Reading the conversation", event.fraction))
         elif isinstance(event, OriginalPlanAvailable):

@@ -4,13 +4,15 @@ import asyncio
 import json
 import re
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, TextIO
 
 from packtrain.cli.outlet import Outlet
 from packtrain.protocol.framing import Progress
 
 if TYPE_CHECKING:
     import rich.progress
+
+TextKind = Literal["text", "reasoning"]
 
 # Text from models and other computers must not be able to steer the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -34,6 +36,7 @@ class Output:
         self._bar: rich.progress.Progress | None = None
         self._step = ""
         self._tokens: list[str] = []
+        self._kind: TextKind = "text"
         self._line_is_open = False
 
     def become_service(self) -> None:
@@ -58,8 +61,13 @@ class Output:
             self.end_line()
             print(printable(line), file=sys.stderr, flush=True)
 
-    def text(self, text: str) -> None:
-        """Part of a reply. The tokens that arrived together are written together."""
+    def text(self, kind: TextKind, text: str) -> None:
+        """Part of a reply. Reasoning is a remark. The tokens that arrived together are written together."""
+        if not text:
+            return
+        if kind != self._kind:
+            self.end_line()
+            self._kind = kind
         if not self._tokens:
             asyncio.get_running_loop().call_soon(self._write_tokens)
         self._tokens.append(text)
@@ -102,16 +110,20 @@ class Output:
         self._write_tokens()
         self._end_progress()
         if self._line_is_open:
-            print(flush=True)
+            print(file=self._text_stream, flush=True)
         self._line_is_open = False
+
+    @property
+    def _text_stream(self) -> TextIO:
+        return sys.stderr if self._kind == "reasoning" else sys.stdout
 
     def _write_tokens(self) -> None:
         tokens, self._tokens = self._tokens, []
         if tokens and self.as_json:
-            print("".join(_json_line("text", text=each) for each in tokens), end="", flush=True)
+            print("".join(_json_line(self._kind, text=each) for each in tokens), end="", flush=True)
         elif tokens:
             self._end_progress()
-            print(printable("".join(tokens)), end="", flush=True)
+            print(printable("".join(tokens)), end="", file=self._text_stream, flush=True)
             self._line_is_open = not tokens[-1].endswith("\n")
 
     def _start_bar(self) -> "rich.progress.Progress":

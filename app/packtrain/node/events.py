@@ -176,9 +176,10 @@ class PromptProgress(Struct, frozen=True):
 
 
 class Text(Struct, frozen=True):
-    """The text of a reply's next token."""
+    """What a reply's next token, or its end, adds to the answer and to the reasoning."""
 
     text: str
+    reasoning: str = ""
 
 
 Event = (

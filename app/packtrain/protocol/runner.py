@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -182,6 +183,10 @@ class Piece(Struct, frozen=True, array_like=True, omit_defaults=True):
     call_id: Annotated[str, Meta(max_length=MOST_CALL_ID_CHARACTERS)] = ""
 
 
+def text_of(pieces: Iterable[Piece], kind: PieceKind) -> str:
+    return "".join(each.text for each in pieces if each.kind == kind)
+
+
 class PromptInfo(Message, frozen=True):
     """What the runner made of a conversation. It comes before the reply's first token."""
 
@@ -190,8 +195,6 @@ class PromptInfo(Message, frozen=True):
     context_tokens: Annotated[int, Meta(gt=0)]
     # The oldest turns, which were left out to make room.
     dropped_turns: Annotated[int, Meta(ge=0)] = 0
-    # The mark with which the template has opened the model's reasoning.
-    opening: str = ""
     # What the request's `reply_start` reads as. The pieces that follow go on from exactly this.
     so_far: tuple[Piece, ...] = ()
 
@@ -298,7 +301,6 @@ class Token(Message, frozen=True, omit_defaults=True):
     """
 
     id: int
-    text: str = ""
     pieces: tuple[Piece, ...] = ()
     inspection: Inspection | None = None
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packtrain.chat.attachments import Attachment
-from packtrain.chat.conversation import Conversation, Draft, Editing
+from packtrain.chat.conversation import Conversation, Draft, Editing, Parts
 from packtrain.models.fit import Room
 from packtrain.models.shortlist import Shortlist
 from packtrain.node import events
@@ -112,7 +112,7 @@ class State(Struct, frozen=True):
     conversation: Conversation = Conversation()
     is_replying: bool = False
     # Text of the last reply that `conversation` does not have yet.
-    streamed: str = ""
+    streamed: Parts | None = None
     prompt_fraction: float = 0.0
     is_queued: bool = False
     draft: str = ""
@@ -232,7 +232,7 @@ def after(state: State, event: Event) -> State:
         case events.OriginalPlanAvailable():
             return replace(state, original_plan=event.plan)
         case events.ConversationChanged():
-            state = replace(state, streamed="", prompt_fraction=0.0, is_queued=False, outgoing=None)
+            state = replace(state, streamed=None, prompt_fraction=0.0, is_queued=False, outgoing=None)
             return replace(state, conversation=event.conversation, is_replying=event.replying)
         case events.ChatOpened(draft=kept):
             opened = kept.followed_by(state.whole_draft) if state.is_opening_chat else kept
@@ -250,6 +250,8 @@ def after(state: State, event: Event) -> State:
         case events.PromptProgress():
             return replace(state, prompt_fraction=event.fraction)
         case events.Text():
-            return replace(state, streamed=state.streamed + event.text)
+            return replace(
+                state, streamed=(state.streamed or Parts()).followed_by(Parts(event.reasoning, event.text))
+            )
         case _:
             assert_never(event)

@@ -11,7 +11,7 @@ from packtrain.protocol.runner import Rejected, Token
 def test_only_fast_tokens_are_joined_and_the_first_and_the_end_never_wait(token_s, sizes):
     writes, ticks = [], itertools.count(0, token_s)
     outbox = Outbox(lambda *messages: writes.append(messages), lambda: next(ticks))
-    reply = [*(Token(number, "") for number in range(10)), Rejected(Problem("the end"))]
+    reply = [*(Token(number) for number in range(10)), Rejected(Problem("the end"))]
     for message in reply * 2:
         outbox.put(message)
     assert list(map(len, writes)) == sizes * 2

@@ -9,7 +9,7 @@ from packtrain.chat.archive import Archive
 from packtrain.chat.conversation import Draft
 from packtrain.node.events import ChatOpened, ChatsListed, ChatsMarked
 from packtrain.node.replies import chat_session
-from packtrain.protocol.runner import Token
+from packtrain.protocol.runner import Token, text_of
 from packtrain.ui.state import State, after
 from tests.faults.counting_model import counted, write_counting_model
 from tests.support.nodes import crash_after, events_of, greedy, last_reply, load, recorded_node
@@ -40,7 +40,7 @@ class PacedChat:
                 async for event in events:
                     if isinstance(event, Token):
                         await self.allowed.acquire()
-                        self.texts.append(event.text)
+                        self.texts.append(text_of(event.pieces, "answer"))
                     yield event
 
         node.manager.generate = paced

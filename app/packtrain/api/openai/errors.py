@@ -15,6 +15,7 @@ _HEADERS = {
     # OpenAI's clients would otherwise ask again by themselves, which loads the model again.
     "model_unloaded": {"X-Should-Retry": "false"},
 }
+_FIELDS = {"schema": "response_format", "template_options": "chat_template_kwargs"}
 
 
 class ApiError(PacktrainError):
@@ -64,5 +65,5 @@ def as_api_error(error: PacktrainError, prompt_field: str = "messages") -> ApiEr
         case RejectedError(bad_part=""):
             return ApiError(500, str(error))
         case RejectedError():
-            return invalid("response_format" if error.bad_part == "schema" else error.bad_part, str(error))
+            return invalid(_FIELDS.get(error.bad_part, error.bad_part), str(error))
     return ApiError(503, str(error), code="model_unavailable")

@@ -4,17 +4,13 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from packtrain.protocol.sampling import SamplingDefaults
-
-_USUAL = SamplingDefaults()
+from packtrain.protocol.runner import MOST_STOPS, StopString
+from packtrain.protocol.sampling import Penalty, Proportion, RepeatPenalty, TopK
 
 PositiveCount = Annotated[int, Meta(ge=1, le=2**31)]
-Proportion = Annotated[float, Meta(ge=0, le=1)]
-Penalty = Annotated[float, Meta(ge=-2, le=2)]
 TokenId = Annotated[int, Meta(ge=0, lt=2**31)]
 BiasedToken = Annotated[str, Meta(pattern=r"^[0-9]{1,9}\Z")]
 Bias = Annotated[float, Meta(ge=-100, le=100)]
-StopString = Annotated[str, Meta(max_length=256)]
 ToolName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.:/-]{1,128}\Z")]
 
 
@@ -93,28 +89,22 @@ class StreamOptions(Struct, forbid_unknown_fields=True):
     include_obfuscation: bool | None = None
 
 
-class TemplateOptions(Struct, forbid_unknown_fields=True):
-    """A chat request's `chat_template_kwargs`."""
-
-    enable_thinking: bool = True
-
-
 class Fields(Struct, kw_only=True):
     """What chat and completion requests have in common."""
 
     model: Annotated[str, Meta(max_length=4096)] = ""
     stream: bool = False
     stream_options: StreamOptions | None = None
-    stop: StopString | Annotated[list[StopString], Meta(max_length=16)] = ""
+    stop: StopString | Annotated[list[StopString], Meta(max_length=MOST_STOPS)] = ""
     seed: int | None = None
     max_tokens: PositiveCount | None = None
-    temperature: Annotated[float, Meta(ge=0, le=2)] = _USUAL.temperature
-    top_p: Proportion = _USUAL.top_p
-    top_k: Annotated[int, Meta(ge=-1, lt=2**31)] = _USUAL.top_k
-    min_p: Proportion = _USUAL.min_p
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Proportion | None = None
+    top_k: TopK | None = None
+    min_p: Proportion | None = None
     presence_penalty: Penalty = 0
     frequency_penalty: Penalty = 0
-    repeat_penalty: Annotated[float, Meta(ge=0.1, le=10)] = 1
+    repeat_penalty: RepeatPenalty | None = None
     # The largest vocabularies have 262,144 tokens.
     logit_bias: Annotated[dict[BiasedToken, Bias], Meta(max_length=300_000)] = {}
 
@@ -128,9 +118,8 @@ class ChatFields(Fields, kw_only=True):
     tools: Annotated[list[FunctionTool], Meta(max_length=256)] = []
     tool_choice: Literal["auto", "none", "required"] | FunctionTool = "auto"
     parallel_tool_calls: bool = True
-    # A template has a switch, not a dial.
-    reasoning_effort: Literal["none", "medium"] = "medium"
-    chat_template_kwargs: TemplateOptions | None = None
+    reasoning_effort: str | None = None
+    chat_template_kwargs: Annotated[dict[str, Any], Meta(max_length=256)] = {}
 
 
 class CompletionFields(Fields, kw_only=True):

@@ -6,11 +6,10 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from packtrain.api.openai.requests import ApiRequest
-from packtrain.chat_format.reply_parser import Piece, ReplyParser
 from packtrain.errors import PacktrainError
 from packtrain.node.events import RecoveryEnded
 from packtrain.node.replies.serving import Serving
-from packtrain.protocol.runner import STOPPED, Done, PromptInfo, ReplyEvent, Token
+from packtrain.protocol.runner import STOPPED, Done, Piece, PromptInfo, ReplyEvent, Token
 
 
 class ApiReply:
@@ -19,12 +18,9 @@ class ApiReply:
     def __init__(self, request: ApiRequest) -> None:
         self.stop = asyncio.Event()
         self._request = request.generate
-        self._parser = ReplyParser(
-            request.stops, request.generate.tools, is_chat=request.generate.prompt is None
-        )
         self._pieces = [Piece("answer", request.echo)] if request.echo else []
         self._has_news = asyncio.Event()
-        self._has_begun = self._has_ended = self._is_cut_short = False
+        self._has_begun = self._has_ended = self._has_calls = False
         self._prompt_tokens = self._tokens = 0
         self._done = STOPPED
         self._failure: Exception | None = None
@@ -38,8 +34,6 @@ class ApiReply:
             async with contextlib.aclosing(events):
                 async for event in events:
                     self._take(event)
-            self._is_cut_short = not self._parser.is_over and self._done.ending != "finished"
-            self._pieces += self._parser.end()
         except asyncio.CancelledError:
             self._failure = PacktrainError("The server is shutting down", "try again once it is back")
             raise
@@ -64,7 +58,9 @@ class ApiReply:
 
     @property
     def finish_reason(self) -> str:
-        return "length" if self._is_cut_short else "tool_calls" if self._parser.calls else "stop"
+        if self._done.ending != "finished":
+            return "length"
+        return "tool_calls" if self._has_calls else "stop"
 
     @property
     def usage(self) -> dict[str, Any]:
@@ -78,12 +74,17 @@ class ApiReply:
     def _take(self, message: ReplyEvent | RecoveryEnded) -> None:
         if isinstance(message, PromptInfo) and not self._has_begun:
             self._has_begun, self._prompt_tokens = True, message.prompt_tokens
-            self._pieces += self._parser.feed(message.opening)
-        elif isinstance(message, Token) and not self._parser.is_over:
+        elif isinstance(message, Token):
             self._tokens += 1
-            self._pieces += self._parser.feed(message.text)
-            if self._parser.is_over:
-                self.stop.set()
+            self._add(message.pieces)
         elif isinstance(message, Done):
             self._done = message
+            self._add(message.held_back)
         self._has_news.set()
+
+    def _add(self, pieces: tuple[Piece, ...]) -> None:
+        for each in pieces:
+            self._has_calls |= each.kind == "call"
+            # Arguments of no call can come only from a faulty computer.
+            if each.kind != "arguments" or self._has_calls:
+                self._pieces.append(each)

@@ -21,8 +21,8 @@ from packtrain.api.openai.fields import (
     ResponseFormat,
 )
 from packtrain.protocol.framing import sanitised_text
-from packtrain.protocol.runner import ChatMessage, Generate, Tool, ToolCall, Tools
-from packtrain.protocol.sampling import Sampling
+from packtrain.protocol.runner import MOST_OPTION_CHARACTERS, ChatMessage, Generate, Tool, ToolCall, Tools
+from packtrain.protocol.sampling import EFFORTS, Effort, Sampling
 
 F = TypeVar("F", bound=Fields)
 
@@ -40,7 +40,6 @@ class ApiRequest(NamedTuple):
 
     model: str
     generate: Generate
-    stops: list[str]
     stream: bool
     wants_usage: bool
     # What goes before the reply's own text.
@@ -49,17 +48,19 @@ class ApiRequest(NamedTuple):
 
 def chat_request(body: bytes) -> ApiRequest:
     fields = _fields(body, ChatFields)
-    switch = fields.chat_template_kwargs
+    effort = _effort(fields.reasoning_effort)
     sampling = replace(
-        _sampling(fields),
-        max_tokens=fields.max_completion_tokens or fields.max_tokens,
-        effort="none" if switch and not switch.enable_thinking else fields.reasoning_effort,
+        _sampling(fields), max_tokens=fields.max_completion_tokens or fields.max_tokens, effort=effort
     )
-    schema = _schema(fields.response_format)
-    return _api_request(
-        fields,
-        Generate(_messages(fields.messages), sampling, may_trim=False, schema=schema, tools=_tools(fields)),
+    generate = Generate(
+        _messages(fields.messages),
+        sampling,
+        may_trim=False,
+        schema=_schema(fields.response_format),
+        tools=_tools(fields),
+        template_options=_template_options(fields.chat_template_kwargs, effort),
     )
+    return _api_request(fields, generate)
 
 
 def completion_request(body: bytes) -> ApiRequest:
@@ -98,15 +99,15 @@ def _fields(body: bytes, kind: type[F]) -> F:
 
 
 def _api_request(fields: Fields, generate: Generate) -> ApiRequest:
-    stops = list(filter(None, [fields.stop] if isinstance(fields.stop, str) else fields.stop))
+    stops = tuple(filter(None, [fields.stop] if isinstance(fields.stop, str) else fields.stop))
     wants_usage = bool(fields.stream_options and fields.stream_options.include_usage)
-    return ApiRequest(fields.model, generate, stops, fields.stream, wants_usage)
+    return ApiRequest(fields.model, replace(generate, stops=stops), fields.stream, wants_usage)
 
 
 def _sampling(fields: Fields) -> Sampling:
     return Sampling(
         # Dividing by less would overflow the logits, and it is as good as greedy.
-        temperature=fields.temperature if fields.temperature >= 1e-4 else 0,
+        temperature=0 if fields.temperature and fields.temperature < 1e-4 else fields.temperature,
         seed=None if fields.seed is None else fields.seed % SEEDS,
         max_tokens=fields.max_tokens,
         top_k=fields.top_k,
@@ -117,6 +118,29 @@ def _sampling(fields: Fields) -> Sampling:
         repeat_penalty=fields.repeat_penalty,
         logit_bias=tuple((int(token), bias) for token, bias in fields.logit_bias.items()),
     )
+
+
+def _effort(given: str | None) -> Effort | None:
+    if not given or (level := given.strip().casefold()) == "default":
+        return None
+    if level not in EFFORTS:
+        raise invalid(
+            "reasoning_effort", f"'reasoning_effort' is not valid; use one of {', '.join(EFFORTS)}."
+        )
+    return level
+
+
+def _template_options(given: dict[str, Any], effort: Effort | None) -> str:
+    param = "chat_template_kwargs"
+    if not isinstance(given.get("enable_thinking", True), bool):
+        raise invalid(f"{param}.enable_thinking", "'enable_thinking' is not true or false; make it one.")
+    # Either way of turning reasoning off is heeded, whatever the other says.
+    if effort == "none" and "enable_thinking" in given:
+        given = given | {"enable_thinking": False}
+    text = _json_text(given, param) if given else ""
+    if len(text) > MOST_OPTION_CHARACTERS:
+        raise invalid(param, f"'{param}' has over {MOST_OPTION_CHARACTERS:,} characters; shorten it.")
+    return text
 
 
 def _messages(given: list[MessageFields]) -> tuple[ChatMessage, ...]:
@@ -137,6 +161,10 @@ def _messages(given: list[MessageFields]) -> tuple[ChatMessage, ...]:
         role = "system" if each.role == "developer" else each.role
         text = _text(each.content or each.refusal or "", where)
         messages.append(ChatMessage(role, text, calls, each.reasoning_content or "", each.tool_call_id or ""))
+    if messages[-1].calls:
+        raise invalid(
+            "messages", "The last message calls tools; add a 'tool' message with each one's result."
+        )
     return tuple(messages)
 
 

@@ -1,13 +1,12 @@
 """Replies in OpenAI's shapes, whole and as the chunks of a stream."""
 
-import itertools
 import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-from packtrain.chat_format.reply_parser import Piece
+from packtrain.protocol.runner import Piece, ToolCall, text_of
 
 Json = dict[str, Any]
 
@@ -83,27 +82,24 @@ class ChatBuilder(ResponseBuilder):
         self._call = -1
 
     def _whole_choice(self, pieces: list[Piece]) -> Json:
-        message: Json = {"role": "assistant", "refusal": None}
-        for kind, run in itertools.groupby(pieces, lambda each: each.kind):
-            texts = [each.text for each in run]
-            if kind == "call":
-                message.setdefault("tool_calls", []).extend(map(_new_call, texts))
-            elif kind == "arguments":
-                message["tool_calls"][-1]["function"]["arguments"] = "".join(texts)
-            else:
-                message[_TEXT_FIELDS[kind]] = message.get(_TEXT_FIELDS[kind], "") + "".join(texts)
-        return {"message": {"content": None if "tool_calls" in message else ""} | message}
+        calls = [_call(each) for each in calls_in(pieces)]
+        content = text_of(pieces, "answer") or (None if calls else "")
+        optional = {"reasoning_content": text_of(pieces, "reasoning"), "tool_calls": calls}
+        message = {"content": content, "role": "assistant", "refusal": None}
+        return {"message": message | {name: value for name, value in optional.items() if value}}
 
     def _growth(self, pieces: list[Piece]) -> Iterator[Json]:
         if not self._has_begun:
             self._has_begun = True
             yield {"delta": {"role": "assistant", "content": ""}}
-        for kind, text in pieces:
-            if kind in _TEXT_FIELDS:
-                yield {"delta": {_TEXT_FIELDS[kind]: text}}
+        for each in pieces:
+            if each.kind in _TEXT_FIELDS:
+                yield {"delta": {_TEXT_FIELDS[each.kind]: each.text}}
             else:
-                self._call += kind == "call"
-                growth = _new_call(text) if kind == "call" else {"function": {"arguments": text}}
+                self._call += each.kind == "call"
+                growth = (
+                    _call(_begun(each)) if each.kind == "call" else {"function": {"arguments": each.text}}
+                )
                 yield {"delta": {"tool_calls": [{"index": self._call} | growth]}}
 
     def _no_growth(self) -> Json:
@@ -118,9 +114,19 @@ def _choice(content: Json, finish_reason: str | None) -> Json:
     return {"index": 0, **content, "logprobs": None, "finish_reason": finish_reason}
 
 
-def _new_call(name: str) -> Json:
-    return {
-        "id": f"call_{secrets.token_hex(12)}",
-        "type": "function",
-        "function": {"name": name, "arguments": ""},
-    }
+def calls_in(pieces: list[Piece]) -> list[ToolCall]:
+    calls: list[tuple[Piece, list[str]]] = []
+    for each in pieces:
+        if each.kind == "call":
+            calls.append((each, []))
+        elif each.kind == "arguments":
+            calls[-1][1].append(each.text)
+    return [_begun(start, "".join(arguments)) for start, arguments in calls]
+
+
+def _begun(start: Piece, arguments: str = "") -> ToolCall:
+    return ToolCall(start.call_id or f"call_{secrets.token_hex(12)}", start.text, arguments)
+
+
+def _call(call: ToolCall) -> Json:
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}

@@ -45,8 +45,6 @@ def generate(
         if reply.ending:
             break
         llama.eval(reply.tokens[-1:])
-    for event in reply.close():
-        send(event)
     after = traffic()
     before_reply = before_reply or after
     return Done(
@@ -59,6 +57,7 @@ def generate(
         prompt_bytes=before_reply[0] - before_prompt[0],
         reply_bytes=after[0] - before_reply[0],
         round_trips=after[1] - before_reply[1],
+        held_back=reply.close(),
     )
 
 

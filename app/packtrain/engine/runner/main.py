@@ -39,6 +39,7 @@ from packtrain.protocol.runner import (
     Stop,
     Token,
 )
+from packtrain.protocol.sampling import Efforts
 from packtrain.storage.file_state import FileChangedError, FileWatch, check_unchanged, file_id, stamp_of
 from packtrain.system.tasks import start_thread
 
@@ -197,5 +198,6 @@ def _load(
     check_unchanged(request.paths, whole)
     placed = report_placement(llama, layout, handles, confirmed)
     content_id, sampling = manifest.id if manifest else None, sampling_defaults(llama.metadata)
-    parent.send(Loaded(placed, remote.transfers(), content_id=content_id, sampling=sampling))
+    efforts = Efforts(("none", "medium"), "medium") if request.header.has_reasoning_switch else Efforts()
+    parent.send(Loaded(placed, remote.transfers(), content_id=content_id, efforts=efforts, sampling=sampling))
     return llama, files

@@ -16,7 +16,15 @@ import llama_cpp
 
 from packtrain.chat_format.reasoning import left_open
 from packtrain.errors import PacktrainError
-from packtrain.protocol.runner import ChatMessage, Generate, PromptInfo, RejectedError, RequestPart, Tool
+from packtrain.protocol.runner import (
+    ChatMessage,
+    Generate,
+    Piece,
+    PromptInfo,
+    RejectedError,
+    RequestPart,
+    Tool,
+)
 
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 
@@ -59,7 +67,7 @@ def fitted_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], Pro
         raise _TooLongError(size, longest)
     if (needed := longest if dropped else length + 1) > llama.n_ctx():
         raise _TooLongError(size, llama.n_ctx(), needed)
-    return [*tokens, *begun], PromptInfo(len(tokens), llama.n_ctx(), dropped, opening)
+    return [*tokens, *begun], PromptInfo(len(tokens), llama.n_ctx(), dropped, (Piece("reasoning", opening),))
 
 
 def _trimmed_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], str, int]:

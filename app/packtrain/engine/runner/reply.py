@@ -4,6 +4,8 @@ import codecs
 import math
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from packtrain.engine.native.model import EngineModel
 from packtrain.engine.runner.prompt import check_token_ids, fitted_prompt
 from packtrain.engine.runner.sampler import sampler_for
@@ -13,8 +15,9 @@ import llama_cpp
 
 from packtrain.chat_format.call_formats import CALL_MARKS
 from packtrain.chat_format.reasoning import is_part_of_mark
+from packtrain.chat_format.reply_parser import ReplyParser
 from packtrain.errors import PacktrainError
-from packtrain.protocol.runner import Ending, Generate, ReplyEvent, Token
+from packtrain.protocol.runner import Ending, Generate, Piece, ReplyEvent, Token
 from packtrain.protocol.sampling import Sampling
 
 if TYPE_CHECKING:
@@ -50,16 +53,25 @@ class Reply:
         self.written = 0
         self.ending: Ending | None = None
         self._llama = llama
-        self._constraint = _constraint(llama, request, self.info.opening)
+        opening = self.info.so_far[0].text
+        self._constraint = _constraint(llama, request, opening)
         self._biased, self._biases = _biases(llama, request.sampling)
         self._sampler = sampler_for(llama, request)
         # A character can span tokens, also across the point where a reply is taken up again.
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._decoder.decode(b"".join(map(llama.piece, request.reply_start)))
+        self._parser = ReplyParser(request.stops, request.tools, is_chat=request.prompt is None)
+        so_far = [
+            *self._parser.feed(opening),
+            *(each for token in request.reply_start for each in self._read(token)),
+        ]
+        self.info = replace(self.info, so_far=tuple(so_far))
 
     def choose(self, row: int) -> list[ReplyEvent]:
         """Adds a token, by the logits of that row of the last batch. Sets `ending` if the reply is over."""
         llama, request = self._llama, self.request
+        if self._parser.is_over:
+            self.ending = "finished"
+            return []
         logits = llama.logits(row)
         # Minus infinity is how some models rule a token out. The maximum is not a number if any is not.
         if not math.isfinite(logits.max()):
@@ -74,18 +86,23 @@ class Reply:
             return []
         self.tokens.append(token)
         self.written += 1
-        if self._constraint and self._constraint.ends_with(token):
+        pieces = self._read(token)
+        if self._parser.is_over or (self._constraint and self._constraint.ends_with(token)):
             self.ending = "finished"
         elif self.written == request.sampling.max_tokens:
             self.ending = "max_tokens"
+            pieces += self._parser.end()
         elif len(self.tokens) > llama.n_ctx():
             self.ending = "context_full"
-        return [Token(token, self._decoder.decode(_shown_piece(llama, token, request)))]
+        return [Token(token, tuple(pieces))]
 
-    def close(self) -> list[ReplyEvent]:
+    def close(self) -> tuple[Piece, ...]:
         """Ends it, for whatever reason. Returns what it had held back."""
         self._sampler.close()
-        return []
+        return tuple(self._parser.end())
+
+    def _read(self, token: int) -> list[Piece]:
+        return self._parser.feed(self._decoder.decode(_shown_piece(self._llama, token, self.request)))
 
 
 def _constraint(llama: EngineModel, request: Generate, opening: str) -> "Constraint | None":

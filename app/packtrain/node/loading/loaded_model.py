@@ -290,7 +290,7 @@ class LoadedModel:
         elif isinstance(event, PromptInfo):
             if reply.is_queued and not reply.prompt:
                 reply.started = time.perf_counter()
-            reply.prompt = event
+            reply.prompt = replace(event, so_far=())
             self._faults.begin_reply(reply.request.id)
 
     async def _reload_for(self, reply: _Reply | None) -> str:
@@ -381,7 +381,15 @@ class LoadedModel:
         loaded, seconds = session.loaded, time.perf_counter() - started
         self.header = replace(model.header, content_id=loaded.content_id or model.header.content_id)
         active = ActiveModel(
-            self.header, model.holder, plan, loaded.devices, seconds, loaded.transfers, loaded.was_running
+            self.header,
+            model.holder,
+            plan,
+            loaded.devices,
+            seconds,
+            loaded.transfers,
+            loaded.was_running,
+            loaded.efforts,
+            loaded.sampling,
         )
         log.info(
             "%s %s in %.1f s", "Attached to" if loaded.was_running else "Loaded", self.header.name, seconds

@@ -11,6 +11,7 @@ from packtrain.protocol.content import Transfer
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.runner import Placed
+from packtrain.protocol.sampling import Efforts, SamplingDefaults
 
 
 class ActiveModel(Struct, frozen=True):
@@ -25,6 +26,8 @@ class ActiveModel(Struct, frozen=True):
     transfers: tuple[Transfer, ...] = ()
     # It was loaded on the other computer already, and we only attached to it.
     was_running: bool = False
+    efforts: Efforts = Efforts()
+    sampling: SamplingDefaults = SamplingDefaults()
 
     @property
     def counted_as_used(self) -> dict[str, int]:

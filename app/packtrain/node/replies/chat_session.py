@@ -9,13 +9,23 @@ from msgspec.structs import replace
 
 from packtrain.chat.attachments import Attachment
 from packtrain.chat.conversation import Conversation, Exchange
-from packtrain.chat.details import PromptDetails, ReplyDetails
+from packtrain.chat.details import PromptDetails, ReplyDetails, effort_for_runner
 from packtrain.errors import PacktrainError
 from packtrain.node.events import ConversationChanged, Emit, PromptProgress, RecoveryEnded, Text
 from packtrain.node.loading.manager import ModelManager, NoModelError
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
-from packtrain.protocol.runner import OWNER, Done, Generate, PromptInfo, Queued, ReplyEvent, Token
+from packtrain.protocol.runner import (
+    OWNER,
+    Done,
+    Generate,
+    Piece,
+    PromptInfo,
+    Queued,
+    ReplyEvent,
+    Token,
+    text_of,
+)
 from packtrain.protocol.sampling import Sampling
 
 # A kill loses no more of a reply than this.
@@ -37,9 +47,10 @@ class ChatSession:
         self._emit = emit
         self._stop = asyncio.Event()
         # Those shown but not yet in the conversation.
-        self._tokens: list[Token] = []
-        # The time that each of those took.
-        self._gaps: list[float] = []
+        self._tokens: list[int] = []
+        self._pieces: list[Piece] = []
+        # The time that they took.
+        self._seconds = 0.0
         self._last_token_at = 0.0
         # What the reply is waiting for, until its next token.
         self._wait: Queued | PromptProgress | None = None
@@ -69,7 +80,7 @@ class ChatSession:
         """Asks in a new version of that exchange, unless that would only leave an empty one behind."""
         self._check_idle()
         old = self.conversation.exchanges[index]
-        if old is self.conversation.exchanges[-1] and prompt == old.prompt and not old.reply:
+        if old is self.conversation.exchanges[-1] and prompt == old.prompt and not old.has_text:
             return await self._reply(self.conversation, sampling)
         return await self._reply(self.conversation.with_new_version(index, prompt), sampling)
 
@@ -106,6 +117,8 @@ class ChatSession:
         self._keep(self.conversation, uses_draft)
         try:
             done = await self._generate(sampling)
+            if done.held_back:
+                self._show(done.held_back)
             self._update(done=ReplyDetails.of(done))
             return done
         except PacktrainError as error:
@@ -119,8 +132,12 @@ class ChatSession:
 
     async def _generate(self, sampling: Sampling) -> Done:
         def request_for(model: ModelHeader) -> Generate:
-            self.conversation = chat = _awaiting_reply(self.conversation, model)
-            return Generate(chat.messages(), sampling, chat.exchanges[-1].tokens, chat.last_prompt_info())
+            self.conversation = _awaiting_reply(self.conversation, model)
+            if not self.conversation.exchanges[-1].tokens:
+                self._update(effort=sampling.effort or "default")
+            chat = self.conversation
+            as_begun = replace(sampling, effort=effort_for_runner(chat.exchanges[-1].effort))
+            return Generate(chat.messages(), as_begun, chat.exchanges[-1].tokens, chat.last_prompt_info())
 
         self._last_token_at = 0.0
         async with contextlib.aclosing(self._manager.generate(OWNER, request_for, self._stop)) as events:
@@ -133,20 +150,24 @@ class ChatSession:
         match event:
             case Token():
                 now = time.perf_counter()
-                self._gaps.append(now - (self._last_token_at or now))
+                self._seconds += now - (self._last_token_at or now)
                 self._last_token_at = now
-                self._tokens.append(event)
+                self._tokens.append(event.id)
                 if not self._next_keep:
                     self._next_keep = asyncio.get_running_loop().call_later(KEEP_EVERY_S, self._keep_now)
-                self._emit(Text(event.text))
+                self._show(event.pieces)
             case Queued():
                 self._wait = event
             case Progress():
                 self._wait = PromptProgress(event.fraction)
             case PromptInfo():
                 model = self._manager.current
+                # An earlier end showed what was held back, which may now turn out to be the start of a mark.
                 self._update(
-                    prompt_details=PromptDetails.of(event), model_id=model.header.model_id if model else ""
+                    reply=text_of(event.so_far, "answer"),
+                    reasoning=text_of(event.so_far, "reasoning"),
+                    prompt_details=PromptDetails.of(event),
+                    model_id=model.header.model_id if model else "",
                 )
                 self._publish(self.conversation, replying=True)
             case RecoveryEnded(note):
@@ -154,6 +175,10 @@ class ChatSession:
                 self._publish(self.conversation, replying=True)
         if self._wait:
             self._emit(self._wait)
+
+    def _show(self, pieces: tuple[Piece, ...]) -> None:
+        self._pieces += pieces
+        self._emit(Text(text_of(pieces, "answer"), text_of(pieces, "reasoning")))
 
     def _keep_now(self) -> None:
         if self._next_keep:
@@ -170,15 +195,16 @@ class ChatSession:
         """Changes the last exchange, and moves the tokens that were shown into it."""
         if not self._tokens and not changes:
             return
-        last, tokens, self._tokens = self.conversation.exchanges[-1], self._tokens, []
-        reply, ids = (
-            last.reply + "".join(each.text for each in tokens),
-            (*last.tokens, *(each.id for each in tokens)),
+        last, reasoning = self.conversation.exchanges[-1], text_of(self._pieces, "reasoning")
+        grown = replace(
+            last,
+            reply=last.reply + text_of(self._pieces, "answer"),
+            reasoning=last.reasoning + reasoning,
+            reasoning_s=last.reasoning_s + (self._seconds if reasoning else 0),
+            tokens=(*last.tokens, *self._tokens),
         )
-        grown, seconds, self._gaps = replace(last, reply=reply, tokens=ids, **changes), sum(self._gaps), []
-        if grown.parts().reasoning != last.parts().reasoning:
-            grown = replace(grown, reasoning_s=last.reasoning_s + seconds)
-        self.conversation = self.conversation.with_last(grown)
+        self._tokens, self._pieces, self._seconds = [], [], 0.0
+        self.conversation = self.conversation.with_last(replace(grown, **changes))
 
     def _check_idle(self) -> None:
         if self.is_replying:

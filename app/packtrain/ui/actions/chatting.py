@@ -105,9 +105,6 @@ class ChatActions(Actions):
     def reset_sampling(self) -> None:
         self._configure(sampling=None)
 
-    def toggle_reasoning(self) -> None:
-        self.set_sampling("effort", "medium" if self.chosen_sampling.effort == "none" else "none")
-
     def stop(self) -> None:
         chat = self._keeper.state.conversation.id
         self._bridge.run(lambda node: node.history.stop(chat), self._keeper.report)

@@ -1,9 +1,12 @@
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtGui import QKeySequence
 
+from packtrain.protocol.sampling import Efforts
 from packtrain.ui.actions.chatting import ChatActions
 from packtrain.ui.chat.attachment_row import AttachmentRow
+from packtrain.ui.chat.effort_button import EffortButton
 from packtrain.ui.chat.message_box import MessageBox
 from packtrain.ui.look.buttons import Button
 from packtrain.ui.look.fields import ask_for_path
@@ -26,8 +29,7 @@ class Composer(Frame):
         self.options = Button(
             "Chat settings", actions.open_options, icon="sliders-horizontal", kind="quiet", icon_only=True
         )
-        self.reasoning = Button("Think", actions.toggle_reasoning, icon="brain", kind="quiet")
-        self.reasoning.setCheckable(True)
+        self.reasoning = EffortButton(partial(actions.set_sampling, "effort"))
         self.context = Label(kind="small")
         self.context.setContentsMargins(0, 0, 8, 0)
         self.send = Button("Send", actions.send, icon="arrow-up", kind="round", icon_only=True)
@@ -45,8 +47,9 @@ class Composer(Frame):
             "Send a message" if state.has_model else "Write a message, then load a model"
         )
         model = state.chosen_model
-        self.reasoning.setVisible(bool(model and model.header.has_reasoning_switch))
-        self.reasoning.setChecked(self._actions.chosen_sampling.effort != "none")
+        self.reasoning.show_effort(
+            model.efforts if model else Efforts(), self._actions.chosen_sampling.effort
+        )
         used = state.conversation.context_used(model.plan.options.context_length if model else None)
         self.context.say(f"Context {max(used, 0.01):.0%}" if used else "")
         for button in (self.attach, self.options):

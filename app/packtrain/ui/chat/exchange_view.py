@@ -65,11 +65,12 @@ class ExchangeView(QWidget):
         exchanges = state.conversation.exchanges
         exchange, is_last = exchanges[self._index], self._index == len(exchanges) - 1
         is_live = is_last and state.is_replying
-        self._reasoning, answer, is_reasoning = exchange.parts(state.streamed if is_live else "")
+        parts = exchange.parts(state.streamed if is_live else None)
+        self._reasoning, answer = parts.reasoning.strip(), parts.answer
         self.trimmed.say(_TRIMMED if 0 < self._index == state.conversation.first_read() else "")
         self.message.show_prompt(exchange, state)
         thought = f"Thought for {max(1, round(exchange.reasoning_s))} s"
-        self.fold.retitle("Thinking…" if is_live and is_reasoning else thought)
+        self.fold.retitle("Thinking…" if is_live and not answer else thought)
         self._show_reasoning()
         self.reply.show_markdown(answer, end_first=is_last)
         self.notes.say("\n".join(map(state.reworded, exchange.notes)))
@@ -120,7 +121,7 @@ def _live_status(exchange: Exchange, state: State) -> str:
         return dotted(lost, "Waiting…" if state.waiting else step)
     if state.is_queued:
         return "Waiting for another reply to end…"
-    if state.streamed or (exchange.reply and not state.prompt_fraction):
+    if state.streamed or (exchange.has_text and not state.prompt_fraction):
         return "Writing…"
     return dotted("Reading the conversation", f"{state.prompt_fraction:.0%}" if state.prompt_fraction else "")
 
@@ -128,7 +129,7 @@ def _live_status(exchange: Exchange, state: State) -> str:
 def _status(exchange: Exchange) -> str:
     done = exchange.done
     if not done:
-        return "Interrupted" if exchange.reply else "No reply"
+        return "Interrupted" if exchange.has_text else "No reply"
     speed = f"{done.tokens_per_s:.1f} tok/s" if done.tokens_per_s else ""
     first = f"first token {done.first_token_s:.2f} s" if done.tokens else ""
     return dotted(_ENDINGS.get(done.ending, ""), speed, first, counted(len(exchange.tokens), "token"))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from msgspec.structs import asdict
 from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QDoubleSpinBox, QLineEdit, QPlainTextEdit, QWidget
 
@@ -68,7 +69,9 @@ class OptionsDialog(Dialog):
         self.finish = Button("Done", self.reject, kind="primary")
         heading = column(
             Label("Chat settings", "heading"),
-            Paragraph("For this chat, from its next reply.", "muted"),
+            Paragraph(
+                "For this chat, from its next reply. What you do not change follows the model.", "muted"
+            ),
             spacing=2,
         )
         buttons = row(self.reset, SPACE, self.finish)
@@ -83,9 +86,9 @@ class OptionsDialog(Dialog):
             with QSignalBlocker(self.system):
                 self.system.setPlainText(state.conversation.system)
         if state.shows_chat_options:
-            chosen = self._actions.chosen_sampling
-            for field, number in self.numbers.items():
-                number.show_number(
-                    getattr(SamplingDefaults().overridden_by(chosen), field, getattr(chosen, field))
-                )
+            chosen, model = self._actions.chosen_sampling, state.chosen_model
+            defaults = model.sampling if model else SamplingDefaults()
+            for field, value in (asdict(chosen) | asdict(defaults.overridden_by(chosen))).items():
+                if field in self.numbers:
+                    self.numbers[field].show_number(value)
         self.set_open(state.shows_chat_options)
