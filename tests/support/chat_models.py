@@ -101,6 +101,7 @@ def _sees_all(layer):
 def _describe(writer, kind, sizes):
     describe_sizes(writer, kind, sizes)
     writer.add_head_count_kv(sizes.heads // 2)
+    writer.add_layer_norm_rms_eps(1e-5)
     if kind == "mixture-of-experts":
         writer.add_expert_count(sizes.experts)
         writer.add_expert_used_count(sizes.experts_used)

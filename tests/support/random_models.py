@@ -89,7 +89,6 @@ def describe_sizes(writer, kind, sizes):
     writer.add_embedding_length(sizes.width)
     writer.add_feed_forward_length(sizes.feed_forward)
     writer.add_head_count(sizes.heads)
-    writer.add_layer_norm_rms_eps(1e-5)
 
 
 def _describe_model(writer, kind, sizes):
@@ -97,6 +96,8 @@ def _describe_model(writer, kind, sizes):
     # The engine knows a recurrent layer by its having no key and value heads.
     kv_heads = [0 if _is_recurrent(kind, layer) else sizes.heads // 2 for layer in range(sizes.layers)]
     writer.add_head_count_kv(kv_heads if 0 in kv_heads else kv_heads[0])
+    # The order of keys is part of the released model's hash.
+    writer.add_layer_norm_rms_eps(1e-5)
     if kind == "mixture-of-experts":
         writer.add_expert_count(sizes.experts)
         writer.add_expert_used_count(sizes.experts_used)
