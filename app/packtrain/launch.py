@@ -3,6 +3,7 @@
 Imports are late so that each loads only its own libraries, and plain so that PyInstaller sees them.
 """
 
+import gc
 import os
 import sys
 
@@ -47,6 +48,8 @@ def _run() -> None:
         case _:
             from packtrain.cli.app import run_command
 
+            # Sweeping up all that was imported, as Python does at its end, is a sixth of a short command.
+            gc.freeze()
             run_command()
 
 
@@ -54,6 +57,8 @@ def run_child(role: str) -> None:
     from packtrain.processes.parent import serve_parent
     from packtrain.processes.roles import Role
 
+    # numpy would start a thread for each core, and they spin for a while. The engine has its own.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with serve_parent() as parent:
         match Role(role):
             case Role.CHECKUP:
