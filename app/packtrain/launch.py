@@ -46,10 +46,12 @@ def _run() -> None:
         case [flag, role] if flag == CHILD_FLAG:
             run_child(role)
         case _:
+            # Searching the imports for garbage, now and at the end, would be a sixth of a short command.
+            gc.disable()
             from packtrain.cli.app import run_command
 
-            # Sweeping up all that was imported, as Python does at its end, is a sixth of a short command.
             gc.freeze()
+            gc.enable()
             run_command()
 
 
