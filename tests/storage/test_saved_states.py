@@ -142,7 +142,7 @@ def test_a_deletion_holds_against_a_runner_that_is_writing(folder, held_write, w
     if whole_borrower:
         folder.delete_borrower(*folder.borrowers())
     else:
-        folder.delete_key(key_name(BORROWED_KEY))
+        folder.delete_keys(key_name(BORROWED_KEY))
     may_end.set()
     states.flush()
     assert not folder.of_key(key_name(BORROWED_KEY)).exists()
@@ -153,7 +153,7 @@ def test_the_limit_takes_the_end_of_the_oldest_chain(folder):
     new = save(folder, CHAIN[:5], bytes(100 * KB), key=OTHER_KEY, limit=MB)
     assert [old.has(each) for each in CHAIN] == [True] * 5 + [False] * 3
     assert all(map(new.has, CHAIN[:5]))
-    assert folder.used_bytes() <= MB
+    assert sum(folder.used_bytes()) <= MB
     assert not save(folder, [BLOCK], bytes(2 * MB), limit=MB).has(BLOCK)
     assert all(map(new.has, CHAIN[:5]))
 
@@ -162,7 +162,7 @@ def test_a_borrower_cannot_crowd_others_out(folder):
     own = save(folder, CHAIN[:3], bytes(100 * KB), limit=MB)
     save(folder, CHAIN, bytes(200 * KB), key=BORROWED_KEY, limit=MB)
     assert all(map(own.has, CHAIN[:3]))
-    assert folder.used_bytes() <= MB
+    assert sum(folder.used_bytes()) <= MB
 
 
 def test_a_new_limit_reaches_a_running_runner(folder):

@@ -121,6 +121,9 @@ class Archive:
     def set_deleted(self, chat: str, is_deleted: bool) -> None:
         self._database.query("UPDATE chats SET deleted = ? WHERE id = ?", is_deleted, chat)
 
+    def deleted(self) -> list[str]:
+        return [chat for (chat,) in self._database.query("SELECT id FROM chats WHERE deleted")]
+
     def erase_deleted(self) -> None:
         with self._database.transaction():
             self._database.query("DELETE FROM exchanges WHERE chat IN (SELECT id FROM chats WHERE deleted)")

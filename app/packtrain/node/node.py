@@ -23,6 +23,7 @@ from packtrain.node.loading.manager import ModelManager
 from packtrain.node.loading.saved_placements import SavedPlacements
 from packtrain.node.loading.snapshot import SnapshotTaker
 from packtrain.node.loading.speed_corrections import SpeedCorrections
+from packtrain.node.prompt_cache import PromptCache
 from packtrain.node.replies.chat_session import ChatSession
 from packtrain.node.replies.history import History
 from packtrain.protocol.checkup import StepResult
@@ -65,15 +66,18 @@ class Node:
         self.local = LocalDevices(DeviceSpeeds(home, self._remembered), emit)
         servers = StockServers(self._database, links)
         self.pool = Pool(identity, peers, servers, self.local, lambda: self.settings().name, emit)
-        self.pairings = Pairings(identity, self._database, self.pool)
         self.sharing = GateClient(home, identity, emit)
+        self.prompt_cache = cache = PromptCache(home, self._database, self.pool, self.sharing)
+        self.pairings = Pairings(identity, self._database, self.pool, cache.follow_pairings)
         self.models = ModelFinder(
             home, Library(home, self._database), self.pool, lambda each: emit(LoadProgress(each))
         )
         self.placements = SavedPlacements(self._remembered, peers)
         corrections = SpeedCorrections(self._remembered, peers, links)
-        snapshots = SnapshotTaker(self.local, self.pool, links, corrections, self.sharing, emit)
-        launcher = Launcher(identity, self.models.library, self.local, self.pool, self.sharing)
+        snapshots = SnapshotTaker(
+            self.local, self.pool, links, corrections, self.sharing, cache.runners.held_bytes, emit
+        )
+        launcher = Launcher(identity, self.models.library, self.local, self.pool, self.sharing, cache)
         self.manager = ModelManager(
             self.models, self.pool, snapshots, launcher, corrections, self.placements, emit
         )
@@ -86,7 +90,7 @@ class Node:
             lambda: snapshots.sites_for_new_model(self.manager.active),
             emit,
         )
-        self.history = History(self._database, self.manager, emit)
+        self.history = History(self._database, self.manager, cache, emit)
 
     @property
     def chat(self) -> ChatSession:
@@ -98,12 +102,14 @@ class Node:
 
     async def __aexit__(self, *_: object) -> None:
         await self.downloads.close()
+        await self.prompt_cache.close()
         await asyncio.gather(self.manager.close(), self.sharing.close(), self.pool.close())
         await self.history.close()
         self._database.close()
 
     async def watch(self) -> None:
         """Starts the events that a window needs without asking: devices, computers and sharing."""
+        self.prompt_cache.watch()
         await asyncio.gather(
             self.pool.watch(), self.local.refresh(), self.sharing.attach(), self.downloads.restore()
         )
@@ -135,7 +141,7 @@ class Node:
     async def renew_identity(self) -> None:
         """For a copied home folder. Sharing stops and pairings end; chats, models and settings stay."""
         async with self.sharing.stopped():
-            self.pairings.renew_identity()
+            await self.pairings.renew_identity()
 
     async def tell_gate_the_name(self) -> None:
         if self.sharing.state:

@@ -1,6 +1,8 @@
 """Messages for running a model on a gate's node, and for finding out what that would take."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from packtrain.planning.values.computers import LinkProfile, Size
 from packtrain.planning.values.plan import Plan
@@ -8,6 +10,9 @@ from packtrain.protocol.content import ContentId, Manifest
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Message
 from packtrain.protocol.gate import Contact
+
+MOST_DELETED = 64
+KeyName = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 
 
 class ListModels(Message, frozen=True):
@@ -109,3 +114,9 @@ class Ejected(Message, frozen=True):
     """The models that an Eject unloaded."""
 
     names: tuple[str, ...]
+
+
+class DeleteStates(Message, frozen=True):
+    """Deletes what the prompt cache has under those keys of the borrower's. Answered with Acknowledged."""
+
+    key_names: Annotated[tuple[KeyName, ...], Meta(max_length=MOST_DELETED)]

@@ -20,6 +20,8 @@ from packtrain.protocol.gate import Address, Contact, ShareOptions, Welcome
 from packtrain.sharing.device_speeds import DeviceSpeeds
 from packtrain.sharing.memory.ledger import Ledger
 from packtrain.sharing.memory.owner_loads import OwnerLoads, allocated_by_owner
+from packtrain.sharing.memory.runner_caches import RunnerCaches, ram_for_caches
+from packtrain.storage.cache_disk import CacheDisk
 from packtrain.storage.database import Database
 from packtrain.storage.home import Home
 from packtrain.storage.peers import Peer, Peers
@@ -56,6 +58,10 @@ class GateContext:
         changed = partial(call_from_thread, asyncio.get_running_loop(), self.changed.set)
         self.ledger = Ledger(self.speeds.known(inventory, options.threads), options, changed)
         self.ledger.paused = self.settings().share_paused
+        self.caches = RunnerCaches(
+            CacheDisk(home, self._database), lambda: ram_for_caches(*self.ledger.spare_ram())
+        )
+        self.ledger.cached_ram = self.caches.held_bytes
         self.owner_loads = OwnerLoads(home, self.ledger)
 
     @classmethod

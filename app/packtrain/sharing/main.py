@@ -24,6 +24,7 @@ from packtrain.sharing.access.owner_service import OwnerService
 from packtrain.sharing.access.pairing_window import PairingWindow
 from packtrain.sharing.awake import stay_awake
 from packtrain.sharing.context import GateContext
+from packtrain.sharing.hosting.cache_upkeep import forget_the_unpaired, keep_cache_tidy
 from packtrain.sharing.memory.pressure import relieve_pressure
 from packtrain.storage.disk import DiskReserve
 from packtrain.storage.home import Home
@@ -74,6 +75,8 @@ async def share(parent: Parent, options: ShareOptions) -> None:
                 gate.owner_loads.keep_looking(),
                 relieve_pressure(gate),
                 stay_awake(gate),
+                keep_cache_tidy(gate),
+                forget_the_unpaired(gate),
             ):
                 background.start(duty)
             if options.is_announced:

@@ -17,7 +17,7 @@ from packtrain.storage.home import DISK_RESERVE
 from packtrain.units import KB
 
 EXPIRY_DAYS = 7
-_EXPIRY_S = EXPIRY_DAYS * 24 * 3600
+EXPIRY_S = EXPIRY_DAYS * 24 * 3600
 _OWN = "own"
 # An empty file beside a deleted folder, which keeps a runner that has yet to hear of it from writing there.
 _DELETED = ".deleted"
@@ -38,13 +38,16 @@ class CacheFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._limit_file = path / "limit"
+        self._emptied_file = path / "emptied"
 
     def of_key(self, key_name: str) -> Path:
         borrower, _, name = key_name.rpartition("/")
         return self.path / (borrower or _OWN) / name
 
-    def used_bytes(self) -> int:
-        return sum(file.size for files in self._files().values() for file in files)
+    def used_bytes(self) -> tuple[int, int]:
+        """The owner's, and all borrowers'."""
+        held = {whose: sum(file.size for file in files) for whose, files in self._files().items()}
+        return held.pop(_OWN, 0), sum(held.values())
 
     def borrowers(self) -> list[str]:
         """The tags of those that have a folder."""
@@ -80,7 +83,7 @@ class CacheFolder:
             most = min(limit_bytes, sum(held.values()) + self.spare_bytes())
         except OSError:
             return 0
-        oldest_kept = time.time() - _EXPIRY_S
+        oldest_kept = time.time() - EXPIRY_S
         for whose, each in files.items():
             while each and each[-1].used_at < oldest_kept:
                 held[whose] -= self._drop(each.pop())
@@ -97,11 +100,32 @@ class CacheFolder:
                 (self.path / folder).rmdir()
 
     def empty(self) -> None:
-        for each in _list(self.path):
-            shutil.rmtree(each, ignore_errors=True)
+        self._remove_folders()
+        with contextlib.suppress(OSError):
+            self.path.mkdir(mode=0o700, exist_ok=True)
+            self._emptied_file.touch()
 
-    def delete_key(self, key_name: str) -> None:
-        self._delete(self.of_key(key_name))
+    def emptied_at(self) -> int:
+        """When that last was, for the processes whose runners are to forget what they hold too."""
+        try:
+            return self._emptied_file.stat().st_mtime_ns
+        except OSError:
+            return 0
+
+    def take_from(self, other: "CacheFolder") -> None:
+        """Moves all that is there here, as far as there is room for it. The rest is deleted."""
+        files = sorted((file for each in other._files().values() for file in each), reverse=True)
+        for file in files:
+            with contextlib.suppress(OSError):
+                if file.size <= self.spare_bytes():
+                    target = self.path / file.path.relative_to(other.path)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.move(file.path, target)
+        other._remove_folders()
+
+    def delete_keys(self, *key_names: str) -> None:
+        for name in key_names:
+            self._delete(self.of_key(name))
 
     def delete_borrower(self, tag: str) -> None:
         self._delete(self.path / tag)
@@ -112,6 +136,10 @@ class CacheFolder:
 
     def is_deleted(self, key_folder: Path) -> bool:
         return _mark_of(key_folder).exists() or _mark_of(key_folder.parent).exists()
+
+    def _remove_folders(self) -> None:
+        for each in _list(self.path):
+            shutil.rmtree(each, ignore_errors=True)
 
     def _delete(self, folder: Path) -> None:
         # First, so that a writer either sees the mark when it has finished, or has its file removed here.

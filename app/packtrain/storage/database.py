@@ -53,6 +53,18 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             PRIMARY KEY (chat, position)
         )""",
     ),
+    (
+        # See storage/cache_keys.py.
+        "CREATE TABLE cache_keys (subject TEXT PRIMARY KEY, secret BLOB NOT NULL, used_at REAL NOT NULL)",
+        # One that is no longer paired has no secret, and stays until it has heard of its deletions.
+        "CREATE TABLE cache_computers (certificate BLOB PRIMARY KEY, contact BLOB NOT NULL, secret BLOB)",
+        """CREATE TABLE cache_deletions (
+            certificate BLOB NOT NULL,
+            key_name TEXT NOT NULL,
+            deleted_at REAL NOT NULL,
+            PRIMARY KEY (certificate, key_name)
+        )""",
+    ),
 )
 
 
@@ -110,6 +122,8 @@ class Database:
                 f"{self._path} was written by a newer Packtrain", "update Packtrain to open it"
             )
         self.query("PRAGMA journal_mode = WAL")
+        # Or a deleted key, or chat, would stay in the file's free space.
+        self.query("PRAGMA secure_delete = ON")
         for number, statements in enumerate(migrations[version:], start=version + 1):
             with self.transaction():
                 for statement in (*statements, f"PRAGMA user_version = {number}"):

@@ -41,6 +41,9 @@ class Settings(msgspec.Struct, frozen=True):
     # Empty means the home folder.
     store_folder: str = ""
     store_limit_bytes: int = 100 * GB
+    # The same for the prompt cache.
+    cache_folder: str = ""
+    cache_limit_bytes: int = 20 * GB
     # A borrower's model, or its layers here, is unloaded after this long without a request.
     idle_unload_s: float = 1800.0
     # The window's HTTP API.

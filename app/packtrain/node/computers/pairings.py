@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+from collections.abc import Awaitable, Callable
 
 from packtrain.errors import PacktrainError
 from packtrain.network.addresses import blame_for_no_network, parse_address
@@ -24,9 +25,19 @@ _SURELY_AN_ADDRESS = re.compile(r".*:.*|[\d.\s]+\.[\d\s]+")
 
 
 class Pairings:
-    """Pairs, introduces and unpairs computers for the user."""
+    """Pairs, introduces and unpairs computers for the user.
 
-    def __init__(self, identity: Identity, database: Database, pool: Pool) -> None:
+    `on_unpaired` gets the certificates of those that need hear no more.
+    """
+
+    def __init__(
+        self,
+        identity: Identity,
+        database: Database,
+        pool: Pool,
+        on_unpaired: Callable[[list[bytes]], Awaitable[None]],
+    ) -> None:
+        self._on_unpaired = on_unpaired
         self._identity = identity
         self._database = database
         self._peers = Peers(database)
@@ -116,27 +127,31 @@ class Pairings:
 
     async def unpair(self, name: str) -> str:
         """Ends the pairing both ways. The other computer is told if it can be reached."""
-        peer = self._peer(name)
+        peer, informed = self._peer(name), []
         if peer.lends or peer.lends_for:
             lender = self._pool.link_to(peer.contact)
             with contextlib.closing(lender), contextlib.suppress(TimeoutError, PacktrainError):
                 async with asyncio.timeout(FAREWELL_DEADLINE_S):
                     await lender.find()
                     await lender.ask(Unpair(), Acknowledged)
+                    informed.append(peer.certificate)
         try:
             self._peers.remove(peer.certificate)
         except PacktrainError as error:
             access = ", and can use this computer until you stop sharing" if peer.borrows else ""
             raise PacktrainError(error.problem.after(f"{peer.name} is still paired{access}.")) from error
         self._pool.publish()
+        await self._on_unpaired(informed)
         return peer.name
 
-    def renew_identity(self) -> None:
+    async def renew_identity(self) -> None:
         """Forgets every pairing and tells nobody, as they go on with the original of a copied home folder."""
         self._identity.renew()
-        for peer in self._peers.all():
-            self._peers.remove(peer.certificate)
+        certificates = [peer.certificate for peer in self._peers.all()]
+        for certificate in certificates:
+            self._peers.remove(certificate)
         self._pool.publish()
+        await self._on_unpaired(certificates)
 
     def _peer(self, name: str) -> Peer:
         peers = self._peers.all()

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
+from msgspec.structs import replace
 from typing_extensions import TypeForm
 
 from packtrain.errors import PacktrainError
@@ -16,7 +17,8 @@ from packtrain.protocol.content import Manifest, OfferModel
 from packtrain.protocol.framing import M, Message, OnProgress, Progress, sanitised_text
 from packtrain.protocol.gate import SILENCE_LIMIT_S, Contact, Heartbeat, Service
 from packtrain.protocol.hosting import Eject, Ejected, HostModel, SupplyNeeded
-from packtrain.protocol.runner import Loaded, ReplyPart
+from packtrain.protocol.runner import Generate, Loaded, ReplyPart
+from packtrain.storage.cache_keys import key_for_computer
 from packtrain.storage.chunk_files import ChunkFiles
 from packtrain.store.chunk_sender import ChunkSender
 from packtrain.system.tasks import start_thread
@@ -34,7 +36,8 @@ class EjectedError(PacktrainError):
 class HostedLink:
     """A runner's stream, with the gate's heartbeats taken out of it."""
 
-    def __init__(self, channel: Channel, name: str, device_ids: tuple[str, ...]) -> None:
+    def __init__(self, channel: Channel, name: str, device_ids: tuple[str, ...], cache_secret: bytes) -> None:
+        self._cache_secret = cache_secret
         self._channel = channel
         self._name = name
         self._device_ids = device_ids
@@ -42,6 +45,8 @@ class HostedLink:
         self._inbox: asyncio.Queue[Message | PacktrainError] = asyncio.Queue()
 
     def send(self, message: Message) -> None:
+        if isinstance(message, Generate):
+            message = replace(message, cache_key=key_for_computer(self._cache_secret, message.cache_key))
         self._channel.send(message)
 
     async def receive(self, expected: TypeForm[M]) -> M:
@@ -86,13 +91,13 @@ async def hosted_runner(
     computer: Contact,
     request: HostModel,
     paths: tuple[str, ...],
+    cache_secret: bytes,
     on_progress: OnProgress,
 ) -> AsyncIterator[RunnerSession]:
     """Has that node's HostingService load a model, or attaches to it. Leaving only detaches."""
     channel = (await connect(identity, computer)).channel
-    link = HostedLink(
-        channel, computer.name, tuple(each.id for each in request.plan.layout.devices_on(computer.name))
-    )
+    device_ids = tuple(each.id for each in request.plan.layout.devices_on(computer.name))
+    link = HostedLink(channel, computer.name, device_ids, cache_secret)
     reading = asyncio.create_task(link.read())
     try:
         link.send(request)

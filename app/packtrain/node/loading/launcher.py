@@ -12,6 +12,7 @@ from packtrain.node.computers.local_devices import LocalDevices
 from packtrain.node.computers.pool import Pool
 from packtrain.node.gate_client import GateClient
 from packtrain.node.loading.hosted_link import hosted_runner
+from packtrain.node.prompt_cache import PromptCache
 from packtrain.planning.values.names import LOCAL, is_server
 from packtrain.planning.values.plan import Plan
 from packtrain.planning.values.split import node_named_in
@@ -34,10 +35,12 @@ class Launcher:
     local: LocalDevices
     pool: Pool
     sharing: GateClient
+    cache: PromptCache
 
     def launch(
         self, model: FoundModel, plan: Plan, report: OnProgress
     ) -> contextlib.AbstractAsyncContextManager[RunnerSession]:
+        self.cache.watch()
         return (self._launch_here if plan.layout.runs_on == LOCAL else self._launch_there)(
             model, plan, report
         )
@@ -63,11 +66,14 @@ class Launcher:
             reserve = await resources.enter_async_context(self.sharing.reserving())
             for server in servers:
                 await resources.enter_async_context(server.held(plan))
-            load = Load(model.paths, model.header, plan, lenders, tuple(each.address for each in servers))
+            addresses = tuple(each.address for each in servers)
+            load = Load(model.paths, model.header, plan, lenders, addresses, self.cache.runners.limits())
             # The hashing passes while the runner starts.
             hashing = asyncio.create_task(hashed())
             resources.push_async_callback(cancel, hashing)
-            yield await resources.enter_async_context(child_runner(load, reserve, lambda: hashing, report))
+            runner = await resources.enter_async_context(child_runner(load, reserve, lambda: hashing, report))
+            async with self.cache.keeping(runner, plan):
+                yield runner
 
     @contextlib.asynccontextmanager
     async def _launch_there(
@@ -87,5 +93,6 @@ class Launcher:
         if model.paths:
             check_unchanged(model.paths, model.header.file_id)
         computer = self.pool.lender(layout.runs_on).contact
-        async with hosted_runner(self.identity, computer, request, model.paths, report) as runner:
+        secret = self.cache.keys.of_computer(computer)
+        async with hosted_runner(self.identity, computer, request, model.paths, secret, report) as runner:
             yield runner

@@ -94,6 +94,8 @@ class SnapshotTaker:
     links: LinkSpeeds
     corrections: SpeedCorrections
     sharing: GateClient
+    # What our own runners' prompt caches hold. They give way, so it counts as free.
+    cached_ram: Callable[[], int]
     emit: Emit
 
     async def take_snapshot(
@@ -179,6 +181,7 @@ class SnapshotTaker:
             returned |= {f"{LOCAL}/{name}": size for name, size in replacing.counted_as_used.items()}
         for name, size in self.sharing.state.reclaimable.items() if self.sharing.state else ():
             returned[f"{LOCAL}/{name}"] = returned.get(f"{LOCAL}/{name}", 0) + size
+        returned[local.cpu.id] = returned.get(local.cpu.id, 0) + self.cached_ram()
         free_before = (
             {each.id: each.free_bytes for each in replacing.plan.layout.devices} if replacing else {}
         )

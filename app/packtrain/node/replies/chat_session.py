@@ -36,11 +36,16 @@ class ChatSession:
     """One chat. `keep` gets each change that is worth saving, and whether that took the draft."""
 
     def __init__(
-        self, manager: ModelManager, keep: Callable[[Conversation, bool], object], emit: Emit
+        self,
+        manager: ModelManager,
+        keep: Callable[[Conversation, bool], object],
+        cache_key_of: Callable[[str], bytes],
+        emit: Emit,
     ) -> None:
         self.conversation = Conversation()
         self.is_replying = False
         self._keep = keep
+        self._cache_key_of = cache_key_of
         self._idle = asyncio.Event()
         self._next_keep: asyncio.TimerHandle | None = None
         self._manager = manager
@@ -137,7 +142,13 @@ class ChatSession:
                 self._update(effort=sampling.effort or "default")
             chat = self.conversation
             as_begun = replace(sampling, effort=effort_for_runner(chat.exchanges[-1].effort))
-            return Generate(chat.messages(), as_begun, chat.exchanges[-1].tokens, chat.last_prompt_info())
+            return Generate(
+                chat.messages(),
+                as_begun,
+                chat.exchanges[-1].tokens,
+                chat.last_prompt_info(),
+                cache_key=self._cache_key_of(chat.id),
+            )
 
         self._last_token_at = 0.0
         async with contextlib.aclosing(self._manager.generate(OWNER, request_for, self._stop)) as events:

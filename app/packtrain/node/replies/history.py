@@ -25,6 +25,7 @@ from packtrain.node.events import (
     StorageProblem,
 )
 from packtrain.node.loading.manager import ModelManager
+from packtrain.node.prompt_cache import PromptCache
 from packtrain.node.replies.chat_session import ChatSession
 from packtrain.storage.database import Database
 from packtrain.storage.disk import DiskFullError, full_disk_explained
@@ -46,7 +47,8 @@ class History:
     A chat that is left goes on with its reply. Only the open one's events are passed on.
     """
 
-    def __init__(self, database: Database, manager: ModelManager, emit: Emit) -> None:
+    def __init__(self, database: Database, manager: ModelManager, cache: PromptCache, emit: Emit) -> None:
+        self._cache = cache
         self._archive = Archive(database)
         self._remembered = Remembered(database)
         self._manager = manager
@@ -69,6 +71,7 @@ class History:
         """Opens the chat that was open last, unless the user has begun a new one."""
         self._is_saving = True
         with contextlib.suppress(DiskFullError):  # they stay hidden, and go at a later start
+            await self._cache.delete_chats(await self._on_disk(self._archive.deleted))
             await self._on_disk(self._archive.erase_deleted)
         last = await self._on_disk(lambda: self._remembered.get(_LAST_OPEN, str) or "")
         self._unseen = await self._on_disk(lambda: self._remembered.get(_UNSEEN, dict[str, Mark]) or {})
@@ -132,6 +135,7 @@ class History:
         await self.stop(chat)
         self._unseen.pop(chat, None)
         self._publish_marks()
+        await self._cache.delete_chats([chat])
 
     async def bring_back(self, chat: str) -> None:
         await self._on_disk(lambda: self._archive.set_deleted(chat, False))
@@ -170,10 +174,13 @@ class History:
 
     def _new_session(self, conversation: Conversation) -> ChatSession:
         session: ChatSession = ChatSession(
-            self._manager, self._keep, lambda event: self._take(session, event)
+            self._manager, self._keep, self._cache_key_of, lambda event: self._take(session, event)
         )
         session.conversation = conversation
         return session
+
+    def _cache_key_of(self, chat: str) -> bytes:
+        return self._cache.key_of_chat(chat) if self._is_saving else b""
 
     def _session_of(self, chat: str) -> ChatSession | None:
         if chat in self._writing:

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from packtrain.errors import PacktrainError
 from packtrain.models.files import is_named, model_name
 from packtrain.models.library import FoundModel
@@ -67,7 +69,7 @@ class Serving:
 
         def request_for(model: ModelHeader) -> Generate:
             on_model(model.name)
-            return request
+            return replace(request, cache_key=self._node.prompt_cache.keys.of(f"caller {caller}"))
 
         return self._node.manager.generate(
             f"caller {caller}", request_for, stop, name, lambda: self._plan(name or self._last_used())

@@ -23,6 +23,7 @@ from packtrain.protocol.gate import (
     Unpair,
 )
 from packtrain.protocol.hosting import (
+    DeleteStates,
     DescribeModel,
     DownloadModel,
     Eject,
@@ -31,6 +32,7 @@ from packtrain.protocol.hosting import (
     ListModels,
     Survey,
 )
+from packtrain.protocol.runner import borrower_tag
 from packtrain.sharing.context import GateContext
 from packtrain.sharing.hosting import catalogue
 from packtrain.sharing.hosting.service import HostingService
@@ -40,7 +42,9 @@ from packtrain.system.tasks import Background, first_of
 
 IDLE_LIMIT_S = 30.0
 
-BorrowerQuestion = Ping | AskStatus | Survey | ListModels | DescribeModel | Introduce | Eject | Unpair
+BorrowerQuestion = (
+    Ping | AskStatus | Survey | ListModels | DescribeModel | Introduce | Eject | DeleteStates | Unpair
+)
 
 
 class BorrowerService:
@@ -67,6 +71,7 @@ class BorrowerService:
                 if isinstance(request, OpenLease):
                     return await self._leases.serve(channel, borrower, request)
                 if isinstance(request, HostModel):
+                    gate.caches.disk.folder.admit_borrower(borrower_tag(certificate))
                     return await self._hosting.serve(channel, borrower, request)
                 if isinstance(request, DownloadModel):
                     return await catalogue.serve_download(gate, channel, request)
@@ -141,8 +146,12 @@ class BorrowerService:
                 return Ejected(tuple(each.running.name for each in hosted))
             case Introduce():
                 self._accept_introduction(borrower, question)
+            case DeleteStates(key_names):
+                tag = borrower_tag(borrower.certificate)
+                await gate.caches.delete_keys(f"{tag}/{each}" for each in key_names)
             case Unpair():
                 gate.peers.remove(borrower.certificate)
+                await gate.caches.delete_borrower(borrower.certificate)
         return Acknowledged()
 
     def _follow_name(self, borrower: Peer, name: str) -> None:

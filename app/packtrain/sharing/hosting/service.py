@@ -210,10 +210,12 @@ class HostingService:
                     replace(request.header, file_id=receiver.own_file_id),
                     self._within_limits(plan),
                     lenders,
+                    cache=gate.caches.limits(),
                 )
                 runner = await resources.enter_async_context(
                     child_runner(load, reserve, wait_for_files, report)
                 )
+                await resources.enter_async_context(gate.caches.keeping(runner))
                 receiver.close()
                 transfers = (
                     Transfer(here, receiver.received_bytes, receiver.receiving_s),

@@ -110,6 +110,8 @@ class Ledger:
         self._accounts: list[Account] = []
         self._lock = threading.RLock()
         self.paused = False
+        # What hosted models' prompt caches hold. They give way, so it counts as free.
+        self.cached_ram: Callable[[], int] = lambda: 0
         self._capacities: dict[str, _Capacity] = {}
         self.note_memory(inventory, self.allocated())
         self.note_devices(inventory)
@@ -203,7 +205,14 @@ class Ledger:
 
     def reclaimable(self) -> dict[str, int]:
         with self._lock:
-            return dict(_total(each.counted_as_used for each in self._yielding_to(Account(None))))
+            used = _total(each.counted_as_used for each in self._yielding_to(Account(None)))
+            return dict(used + Counter({CPU: self.cached_ram()}))
+
+    def spare_ram(self) -> tuple[int, int | None]:
+        """The RAM that no load needs, and what the loads leave of the owner's limit."""
+        with self._lock:
+            free = self._devices(self._accounts, limited=False)[CPU].free_bytes
+            return free, self._devices(self._accounts)[CPU].allowance_bytes
 
     def promised_ram(self) -> int:
         """What the system calls available, although it is lent to loads that stay if the owner loads."""
@@ -338,7 +347,7 @@ class Ledger:
         # In this order, RAM that is filled between the two readings is not offered.
         filled = sum(each.counted_as_used[CPU] for each in self._accounts)
         available = available_memory()
-        return _Capacity(available + filled, raw_bytes=available + self.allocated()[CPU])
+        return _Capacity(available + filled + self.cached_ram(), raw_bytes=available + self.allocated()[CPU])
 
 
 def _total(counters: Iterable[Counter[str]]) -> Counter[str]:
