@@ -201,3 +201,4 @@ def test_paired_and_introduced_computers_work_and_no_weight_is_sent_again(tmp_pa
     loaded = chat.one("loaded")
     assert [each["id"] for each in loaded["devices"]] == ["desk/CPU", "attic/CPU"]
     assert (chat.text, loaded["sent_bytes"]) == ("  a b", 0)
+    assert "".join(each["text"] for each in chat.all("reasoning")) == "Hmm"

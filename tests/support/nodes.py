@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from packtrain.node.node import Node
 from packtrain.planning.values.plan import Placement
 from packtrain.planning.values.split import parse_split
-from packtrain.protocol.runner import Done
+from packtrain.protocol.runner import Done, Token
 from packtrain.protocol.sampling import Sampling
 from tests.support.computers import children_in_role
 from tests.support.waiting import eventually
@@ -47,8 +47,11 @@ def crash_after(node, tokens):
     request = session.request
 
     async def crash_part_way(asked, stop):
-        async for event in request(replace(asked, sampling=replace(asked.sampling, max_tokens=tokens)), stop):
-            if not isinstance(event, Done):
+        # One more is written and lost, as a reply's last token would bring what was held back.
+        left, longer = tokens, replace(asked.sampling, max_tokens=tokens + 1)
+        async for event in request(replace(asked, sampling=longer), stop):
+            if left and not isinstance(event, Done):
+                left -= isinstance(event, Token)
                 yield event
         [runner] = children_in_role("runner")
         runner.kill()

@@ -46,17 +46,21 @@ class Sizes:
         return self.width // HEAD_SIZE
 
 
-def write_random_model(path, kind="dense", *, seed=0, parts=1, words=None, template=TEMPLATE, **sizes):
+def write_random_model(
+    path, kind="dense", *, seed=0, parts=1, words=None, template=TEMPLATE, sampling=None, **sizes
+):
     """Returns the path to load, which for a split model is its first part. `sizes` are those of Sizes.
 
     The seed changes only the weights, never the header. One tensor at a time is held in memory.
-    `words` are the first spoken tokens, with their types.
+    `words` are the first spoken tokens, with their types. `sampling` has `general.sampling` values.
     """
     sizes = Sizes(**sizes)
     shapes = _shapes(kind, sizes)
     per_part = math.ceil(len(shapes) / parts) if parts > 1 else 0
     writer = gguf.GGUFWriter(path, KINDS[kind], split_max_tensors=per_part)
     _describe_model(writer, kind, sizes)
+    for name, value in (sampling or {}).items():
+        writer.add_key_value(f"general.sampling.{name}", value, gguf.GGUFValueType.get_type(value))
     describe_tokenizer(writer, sizes.vocabulary, UNSPOKEN_TOKENS | (words or {}), template)
     files = write_weights(writer, path, shapes, seed)
     assert len(files) == parts, f"{len(shapes)} tensors do not divide into {parts} parts"

@@ -352,7 +352,7 @@ SCREENS = {
         Exchange("Minutes\n\n" + "The mules were fed and counted.\n" * 40 + "\nSum it up.", "All is well.")
     ),
     "chat-editing": chatting(ANSWERED, editing=Editing(0, "How do I sort them by name?")),
-    "chat-options": chatting(ANSWERED, shows_chat_options=True),
+    "chat-options": chatting(ANSWERED, shows_chat_options=True, model_state=Ready(PONDERER)),
     "chat-alone": chatting(ANSWERED, shows_sidebar=False, shows_computers=False),
     "history-deleted": chatting(ANSWERED, chats=replace(CHATS, deleted=CHATS.entries[:1])),
     "history-writing": chatting(

@@ -12,7 +12,9 @@ from PySide6.QtWidgets import QApplication
 from packtrain.chat.conversation import Exchange
 from packtrain.chat.details import PromptDetails
 from packtrain.node.loading.model_state import Ready
+from packtrain.protocol.sampling import Sampling
 from packtrain.ui.chat.blocks import Blocks
+from packtrain.ui.chat.options import OptionsDialog
 from packtrain.ui.chat.reply_view import CodeView
 from packtrain.ui.remembered_layout import remember_layout
 from tests.ui import samples
@@ -93,6 +95,29 @@ def test_reasoning_is_folded_and_its_switch_shows_only_where_there_is_one(user):
     user.show(samples.chatting(samples.REASONED, model_state=Ready(samples.THINKER)))
     click(user.chat.composer.reasoning)
     assert user.window.controls.chat.chosen_sampling.effort == "none"
+    assert not user.chat.composer.reasoning.isChecked()
+
+
+def test_think_offers_the_models_levels_and_starts_from_its_default(user):
+    user.show(samples.chatting(samples.REASONED, model_state=Ready(samples.PONDERER)))
+    think = user.chat.composer.reasoning
+    assert (think.text(), user.window.controls.chat.chosen_sampling.effort) == ("Think: Medium", None)
+    click(think)
+    levels = think.levels.actions()
+    assert [each.text() for each in levels] == ["Low", "Medium (the model's default)", "High"]
+    levels[2].trigger()
+    think.levels.close()
+    assert (think.text(), user.window.controls.chat.chosen_sampling.effort) == ("Think: High", "high")
+
+
+def test_chat_settings_show_the_models_sampling_until_the_user_sets_their_own(user):
+    user.window.controls.chat.sampling = Sampling()
+    user.show(samples.SCREENS["chat-options"])
+    numbers = user.window.findChild(OptionsDialog).numbers
+    assert (numbers["temperature"].value(), numbers["top_k"].value()) == (1.0, 64)
+    numbers["temperature"].setValue(0)
+    assert (numbers["temperature"].value(), numbers["top_k"].value()) == (0, 64)
+    assert user.state.conversation.sampling.for_runner() == Sampling(temperature=0)
 
 
 def test_a_long_chat_has_few_widgets_and_scrolls_without_jumps(user):

@@ -67,6 +67,8 @@ class Output:
             return
         if kind != self._kind:
             self.end_line()
+            # A terminal shows both streams as one.
+            self.note("[Reasoning]" if kind == "reasoning" else "[Answer]")
             self._kind = kind
         if not self._tokens:
             asyncio.get_running_loop().call_soon(self._write_tokens)

@@ -69,9 +69,7 @@ class OptionsDialog(Dialog):
         self.finish = Button("Done", self.reject, kind="primary")
         heading = column(
             Label("Chat settings", "heading"),
-            Paragraph(
-                "For this chat, from its next reply. What you do not change follows the model.", "muted"
-            ),
+            Paragraph("For this chat, from its next reply. The defaults are the model's own.", "muted"),
             spacing=2,
         )
         buttons = row(self.reset, SPACE, self.finish)
