@@ -77,7 +77,7 @@ async def test_hanging_up_or_a_stop_string_stops_the_runner(node, client, ending
     whole.cancel()
     await eventually(lambda: "under way" not in endings)
     assert (await ask(client, stop=" ")).choices[0].finish_reason == "stop"
-    assert endings == ["stopped"] * 3
+    assert endings == ["stopped", "stopped", "finished"]
 
     with pytest.raises(openai.AuthenticationError):
         await ask(client.with_options(api_key="secrets"))
@@ -95,7 +95,7 @@ async def test_the_queue_is_bounded_and_the_chat_does_not_wait_behind_it(node, c
     await eventually(lambda: events_of(node, Queued))
     await stream.close()
     await asyncio.gather(chatting, *backlog)
-    assert endings == ["stopped", "max_tokens", "stopped", "stopped"]
+    assert endings == ["stopped", "max_tokens", "finished", "finished"]
 
 
 async def test_another_model_is_loaded_on_request_and_only_between_replies(node, client, tmp_path):
