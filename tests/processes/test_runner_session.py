@@ -52,34 +52,34 @@ async def test_a_consumer_that_raises_or_stops_late_costs_only_its_own_reply(mod
     assert (short.tokens, whole.tokens) == (1, 50)
 
 
-async def test_one_crash_makes_one_reload_after_which_all_go_on_in_order(node, model, caplog):
+async def test_one_crash_makes_one_reload_after_which_all_go_on(node, model, caplog):
     caplog.set_level(logging.INFO, "packtrain")
-    stop, seen = asyncio.Event(), []
+    stop, begun = asyncio.Event(), []
     [runner] = children_in_role("runner")
 
-    def start(scope, tokens, stop=None):
+    def start(scope):
         def take(event):
-            seen.extend([scope] if isinstance(event, PromptInfo) else [])
+            begun.extend([scope] if isinstance(event, PromptInfo) else [])
 
-        return asyncio.create_task(consume(model, replace(request(tokens), scope=scope), take, stop))
+        return asyncio.create_task(consume(model, replace(request(), scope=scope), take, stop))
 
-    replies = [start("a", None, stop), start("a", 5), start("b", 6), start("c", 7)]
-    await eventually(lambda: seen)
+    replies = [start(scope) for scope in "aabc"]
+    await eventually(lambda: len(begun) == 4)
     runner.kill()
-    await eventually(lambda: len(seen) == 2)
+    await eventually(lambda: len(begun) == 8)
     stop.set()
-    cut, *others = await asyncio.gather(*replies)
-    assert (cut.ending, [each.tokens for each in others]) == ("stopped", [5, 6, 7])
-    assert seen == ["a", "a", "b", "c", "a"] and len(events_of(node, Recovering)) == 1
-    assert "Recovering Mule" in caplog.text and "7 written" in caplog.text and "Hi" not in caplog.text
+    assert {each.ending for each in await asyncio.gather(*replies)} == {"stopped"}
+    assert sorted(begun[4:]) == list("aabc") and len(events_of(node, Recovering)) == 1
+    assert "Recovering Mule" in caplog.text and " written" in caplog.text and "Hi" not in caplog.text
 
 
 async def test_a_hosted_model_queues_requests_and_stops_only_the_one_that_is_named(node, computer, tmp_path):
     await borrow(node, desk := computer("desk"))
     mule = write_random_model(tmp_path / "Mule.gguf", context=131_072, layers=2)
-    await load(node, mule, "desk=1", run_on="desk", context_length=131_072)
+    await load(node, mule, "desk=1", run_on="desk", context_length=131_072, parallel=1)
     model, first_stop, second_stop, events = node.manager.current, asyncio.Event(), asyncio.Event(), []
-    first = asyncio.create_task(consume(model, request(), stop=first_stop))
+    first = asyncio.create_task(consume(model, request(), events.append, first_stop))
+    await eventually(lambda: events)
     second = asyncio.create_task(consume(model, replace(request(), scope="b"), events.append, second_stop))
     third = asyncio.create_task(consume(model, request(3)))
     await eventually(lambda: Queued() in events)

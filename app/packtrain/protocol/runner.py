@@ -278,7 +278,7 @@ class Stop(Message, frozen=True):
 
 
 class Queued(Message, frozen=True):
-    """The request waits for another scope's."""
+    """The request waits for a slot, for room in the context, or for a Hold's end."""
 
 
 class Holding(Message, frozen=True):
@@ -319,6 +319,9 @@ class Done(Message, frozen=True):
     prompt_bytes: int = 0
     reply_bytes: int = 0
     round_trips: int = 0
+    # The time of the batches that read its prompt, and whether no other reply shared the model with it.
+    reading_s: float = 0.0
+    was_alone: bool = True
     # The reply's last pieces. They come with the end, so that a fault cannot part the two.
     held_back: tuple[Piece, ...] = ()
 

@@ -1,38 +1,85 @@
-from packtrain.engine.runner.request_queue import RequestQueue
-from packtrain.protocol.runner import STOPPED, Hold, Queued, ReplyPart
+"""Who gets a slot, with a real runner."""
+
+import asyncio
+
+import pytest
+
+from packtrain.protocol.framing import Progress
+from packtrain.protocol.runner import Done, Hold, Holding, PromptInfo, Queued, Token
+from tests.support.chat_models import chat_model, words
+from tests.support.runners import asking, planned_load, running
+from tests.support.waiting import eventually
+
+CONTEXT = 32_768
 
 
-def add(queue, *names):
-    for name in names:
-        queue.add(Hold(name, scope=name[0]))
+class Callers:
+    """Requests by name. The first letter of a name is its scope."""
+
+    def __init__(self, session):
+        self.session, self.events, self.stops, self.tasks = session, [], {}, {}
+
+    def start(self, name, request=None, tokens=None, prompt=(400, 401)):
+        async def follow():
+            wanted = request or asking(prompt, tokens, scope=name[0])
+            async for event in self.session.request(wanted, self.stops[name]):
+                self.events.append((name, event))
+            return event
+
+        self.stops[name] = asyncio.Event()
+        self.tasks[name] = asyncio.create_task(follow())
+
+    def who(self, kind):
+        return list(dict.fromkeys(name for name, event in self.events if isinstance(event, kind)))
+
+    async def wait_for(self, kind, *names):
+        await eventually(lambda: set(names) <= set(self.who(kind)))
+
+    async def stop(self, *names):
+        for name in names:
+            self.stops[name].set()
+        return [await self.tasks[name] for name in names]
 
 
-def test_scopes_alternate_and_those_who_leave_hold_up_nobody():
-    sent = []
-    queue = RequestQueue(sent.append)
-    add(queue, "a0")
-    _, first_stop = queue.next()
-    add(queue, "a1", "a2", "a3", "b1", "b2", "c1", "e1")
-    for name in ("c1", "b1", "unknown"):
-        queue.stop(name)
-    assert [each.request for each in sent if each.events == (STOPPED,)] == ["c1", "b1"]
-    assert not first_stop.is_set()
-    assert [queue.next()[0].id for _ in range(5)] == ["b2", "e1", "a1", "a2", "a3"]
+@pytest.fixture
+async def callers(node):
+    load = await planned_load(node, chat_model("hybrid"), parallel=2, context_length=CONTEXT, batch=64)
+    async with running(load) as session:
+        yield Callers(session)
 
 
-def test_a_late_stop_does_not_reach_the_next_request():
-    queue = RequestQueue(lambda part: None)
-    add(queue, "a1", "a2")
-    queue.next()
-    _, stop = queue.next()
-    queue.stop("a1")
-    assert not stop.is_set()
-    queue.stop("a2")
-    assert stop.is_set()
+async def test_a_scope_with_all_the_slots_gives_one_up_and_loses_no_token(callers):
+    for name in ("a1", "a2", "a3"):
+        callers.start(name)
+    await callers.wait_for(Token, "a1", "a2")
+    await callers.wait_for(Queued, "a3")
+    callers.start("b1", tokens=5)
+    assert (await callers.tasks["b1"]).tokens == 5
+    await eventually(lambda: callers.events[-1][0] == "a2")
+    waiting, first, second = await callers.stop("a3", "a1", "a2")
+    assert callers.who(Queued) == ["a3"] and waiting.tokens == 0
+    assert second.tokens == sum(name == "a2" and isinstance(each, Token) for name, each in callers.events)
+    assert (first.ending, first.was_alone) == ("stopped", False)
 
 
-def test_only_a_wait_for_another_scope_is_reported():
-    sent = []
-    queue = RequestQueue(sent.append)
-    add(queue, "a1", "a2", "b1")
-    assert sent == [ReplyPart("b1", (Queued(),))]
+async def test_a_hold_waits_for_begun_replies_and_later_ones_wait_for_it(callers):
+    callers.start("a1")
+    await callers.wait_for(Token, "a1")
+    callers.start("hold", Hold("hold", "h"))
+    callers.start("b1", tokens=1)
+    await callers.wait_for(Queued, "b1")
+    assert not callers.who(Holding)
+    await callers.stop("a1")
+    await callers.wait_for(Holding, "hold")
+    assert callers.who(PromptInfo) == ["a1"]
+    await callers.stop("hold")
+    assert (await callers.tasks["b1"]).was_alone
+
+
+async def test_a_short_request_is_answered_in_the_middle_of_a_long_prompt(callers):
+    callers.start("a1", prompt=["", words(CONTEXT - 2000)])
+    await callers.wait_for(Progress, "a1")
+    callers.start("a2", tokens=10)
+    await callers.tasks["a2"]
+    assert callers.who(Token) == callers.who(Done) == ["a2"]
+    assert (await callers.stop("a1"))[0].tokens == 0

@@ -4,6 +4,7 @@ import pytest
 
 from packtrain.engine.remote.devices import PlannedDevices
 from packtrain.engine.runner import watchdog
+from packtrain.engine.runner.step_times import StepTimes
 from packtrain.planning.values.plan import Placement
 from packtrain.protocol.runner import Load
 from tests.support.random_models import write_random_model
@@ -19,8 +20,8 @@ async def watched(node, tmp_path):
 
 
 async def test_a_batch_deep_in_a_long_prompt_is_given_longer(watched):
-    limits = watchdog.Watchdog(*watched, fail=None)
-    shallow, deep = (limits.limit_s(depth, 512) - watchdog.LEAST_S for depth in (500, 99_000))
+    times = StepTimes(watched[0])
+    shallow, deep = (times.reading_s(depth, depth + 512) for depth in (500, 99_000))
     assert deep > 50 * shallow
 
 

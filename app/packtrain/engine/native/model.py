@@ -2,7 +2,7 @@
 
 import ctypes
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -113,18 +113,3 @@ class EngineModel(PlacedLlama):
         buffer = ctypes.create_string_buffer(max(size, 0))
         llama_cpp.llama_token_to_piece(self.vocab, token, buffer, len(buffer), 0, special)
         return buffer.raw
-
-    def keep_common_start(self, tokens: Sequence[int]) -> int:
-        """Cuts the context back to what it shares with `tokens`, leaving one or more to evaluate."""
-        held = self.input_ids[: self.n_tokens].tolist()
-        limit = min(len(held), len(tokens) - 1)
-        common = next((index for index in range(limit) if held[index] != tokens[index]), limit)
-        # A sliding window may have dropped what it would need there. A recurrent model refuses to go back.
-        window = llama_cpp.llama_model_n_swa(self.model)
-        oldest = llama_cpp.llama_memory_seq_pos_min(llama_cpp.llama_get_memory(self.ctx), 0)
-        has_window = not window or common == self.n_tokens or oldest <= max(0, common - window)
-        if common and has_window and self._ctx.kv_cache_seq_rm(-1, common, -1):
-            self.n_tokens = common
-        else:
-            self.reset()  # type: ignore[no-untyped-call]
-        return self.n_tokens

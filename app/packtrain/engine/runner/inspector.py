@@ -19,9 +19,9 @@ class Inspector:
         self._gpus = [each for each in layout.devices_on(layout.runs_on) if each.is_gpu]
         self._free_before = {each.id: _free_bytes(each.name) for each in self._gpus}
 
-    def inspect(self, llama: "EngineModel") -> Inspection:
+    def inspect(self, llama: "EngineModel", row: int) -> Inspection:
         taken = {each.id: self._free_before[each.id] - _free_bytes(each.name) for each in self._gpus}
-        return Inspection(llama.last_logits().tobytes(), taken)
+        return Inspection(llama.logits(row).tobytes(), taken)
 
 
 def _free_bytes(name: str) -> int:

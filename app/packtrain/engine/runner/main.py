@@ -5,69 +5,55 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from packtrain.engine.native.devices import local_handle
 from packtrain.engine.remote.devices import PlannedDevices
+from packtrain.engine.runner.guards import Guards
 from packtrain.engine.runner.inspector import Inspector
-from packtrain.engine.runner.outbox import Outbox
-from packtrain.engine.runner.request_queue import RequestQueue
 from packtrain.engine.runner.watchdog import Watchdog
-from packtrain.errors import PacktrainError
 from packtrain.planning.cost.route import route
 from packtrain.processes.parent import Parent
-from packtrain.protocol.framing import Message, Progress
+from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import HEARTBEAT_S
 from packtrain.protocol.runner import (
-    STOPPED,
     CacheSize,
     Confirmed,
     Forget,
-    Generate,
-    Hold,
-    Holding,
     LimitCache,
     Load,
     Loaded,
     Park,
     Proceed,
-    PromptInfo,
-    Rejected,
-    ReplyPart,
     Request,
-    SaveState,
     Stop,
-    Token,
 )
 from packtrain.protocol.sampling import Efforts
-from packtrain.storage.file_state import FileChangedError, FileWatch, check_unchanged, file_id, stamp_of
+from packtrain.storage.file_state import FileWatch, check_unchanged, file_id, stamp_of
 from packtrain.system.tasks import start_thread
 
 if TYPE_CHECKING:
     from packtrain.engine.native.model import EngineModel
+    from packtrain.engine.runner.scheduler import Scheduler
 
 
 class Inbox:
-    """What the parent has sent. It is filled on the reading thread, so that Stop is heard during a reply."""
+    """Passes on what the parent sends, on the reading thread."""
 
     def __init__(self, parent: Parent, remote: PlannedDevices) -> None:
         self.proceed: queue.SimpleQueue[Proceed] = queue.SimpleQueue()
-        self.requests = RequestQueue(parent.send)
+        # There is one before the parent hears that the model is loaded.
+        self.scheduler: Scheduler | None = None
         self._parent = parent
         self._remote = remote
 
     def take(self, message: Proceed | Request | Stop | Park | Forget | LimitCache) -> None:
-        match message:
-            case Proceed():
-                self.proceed.put(message)
-            case Generate() | Hold() | SaveState():
-                self.requests.add(message)
-            case Stop(request):
-                self.requests.stop(request)
-            case Park(parked):
-                self._remote.park(parked)
-            case LimitCache():
-                self._parent.send(CacheSize(0))
+        if isinstance(message, Proceed):
+            self.proceed.put(message)
+        elif isinstance(message, Park):
+            self._remote.park(message.parked)
+        elif self.scheduler and isinstance(message, LimitCache):
+            self._parent.send(CacheSize(self.scheduler.ram.limit_to(message.ram_bytes)))
+        elif self.scheduler and not isinstance(message, LimitCache):
+            self.scheduler.take(message)
 
 
 class LoadReporter:
@@ -111,65 +97,25 @@ class LoadReporter:
 
 
 def run_runner(parent: Parent) -> None:
-    """Loads the model for `child_runner`, then serves the requests of a RunnerSession, one at a time."""
+    """Loads the model for `child_runner`, then serves the requests of a RunnerSession."""
     load = parent.receive(Load)
     remote = PlannedDevices(load, parent.fail)
     inbox = Inbox(parent, remote)
     parent.listen(Proceed | Request | Stop | Park | Forget | LimitCache, inbox.take)
     watchdog = Watchdog(load, remote, parent.fail)
     inspector = Inspector(load.plan.layout)
-    llama, files = _load(parent, load, remote, inbox, watchdog)
+    llama, files, loaded = _load(parent, load, remote, inbox, watchdog)
 
-    from packtrain.engine.native.log import engine_errors_explained
-    from packtrain.engine.runner.generation import generate
+    from packtrain.engine.runner.scheduler import Scheduler
 
-    outbox = Outbox(lambda *events: parent.send(ReplyPart(request.id, events)))
-
-    prompt_tokens, batch = 0, load.plan.options.batch
-
-    def send(message: Message) -> None:
-        nonlocal prompt_tokens
-        try:
-            files.check()
-        except FileChangedError as error:
-            parent.fail(error)
-        if request.inspect and isinstance(message, Token):
-            message = replace(message, inspection=inspector.inspect(llama))
-        outbox.put(message)
-        if isinstance(message, PromptInfo):
-            prompt_tokens = message.prompt_tokens + len(request.reply_start)
-        next_step = (llama.n_tokens, 1) if isinstance(message, Token) else (prompt_tokens, batch)
-        watchdog.feed(watchdog.limit_s(*next_step))
-
-    scope = ""
-    while True:
-        with remote.idle():
-            turn, stop = inbox.requests.next()
-        if isinstance(turn, Hold):
-            parent.send(ReplyPart(turn.id, (Holding(),)))
-            stop.wait()
-            parent.send(ReplyPart(turn.id, (STOPPED,)))
-            continue
-        if isinstance(turn, SaveState):
-            parent.send(ReplyPart(turn.id, (STOPPED,)))
-            continue
-        request = turn
-        if request.scope != scope:
-            scope = request.scope
-            llama.reset()  # type: ignore[no-untyped-call]
-        with (
-            engine_errors_explained("The reply could not go on"),
-            watchdog.watching(watchdog.limit_s(0, batch)),
-        ):
-            try:
-                send(generate(llama, request, stop, send, remote.traffic))
-            except PacktrainError as error:
-                send(Rejected.of(error))
+    inbox.scheduler = Scheduler(load, llama, Guards(watchdog, files, remote, inspector), parent.send)
+    parent.send(loaded)
+    inbox.scheduler.run()
 
 
 def _load(
     parent: Parent, request: Load, remote: PlannedDevices, inbox: Inbox, watchdog: Watchdog
-) -> tuple["EngineModel", FileWatch]:
+) -> tuple["EngineModel", FileWatch, Loaded]:
     # llama_cpp takes a while to import, which passes while the lenders start their workers.
     from packtrain.engine.runner.loading import dry_run, load, report_placement
     from packtrain.engine.runner.sampler import sampling_defaults
@@ -199,5 +145,5 @@ def _load(
     placed = report_placement(llama, layout, handles, confirmed)
     content_id, sampling = manifest.id if manifest else None, sampling_defaults(llama.metadata)
     efforts = Efforts(("none", "medium"), "medium") if request.header.has_reasoning_switch else Efforts()
-    parent.send(Loaded(placed, remote.transfers(), content_id=content_id, efforts=efforts, sampling=sampling))
-    return llama, files
+    loaded = Loaded(placed, remote.transfers(), content_id=content_id, efforts=efforts, sampling=sampling)
+    return llama, files, loaded

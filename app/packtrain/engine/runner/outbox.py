@@ -25,5 +25,9 @@ class Outbox:
         next_due = now + (now - self._last_token_at)
         self._last_token_at = now if isinstance(message, Token) else -float("inf")
         if not isinstance(message, Token) or next_due - self._sent_at > LONGEST_HOLD_S:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._held:
             self._send(*self._held)
-            self._held, self._sent_at = [], now
+            self._held, self._sent_at = [], self._clock()

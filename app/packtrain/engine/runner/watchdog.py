@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from packtrain.engine.remote.devices import PlannedDevices
 from packtrain.errors import FaultError, PacktrainError
 from packtrain.network.stock.link import silent_server
-from packtrain.planning.cost.speed import break_down
-from packtrain.planning.values.computers import Site
 from packtrain.planning.values.names import is_server
 from packtrain.protocol.runner import Load
 from packtrain.system.tasks import start_thread
@@ -31,28 +29,15 @@ class Watchdog:
     def __init__(self, load: Load, remote: PlannedDevices, fail: Callable[[PacktrainError], object]) -> None:
         self._plan = plan = load.plan
         self.load_step_s = LEAST_LOAD_S + plan.cost.load_s
-        self._context = plan.options.context_length
-        site = Site(plan.layout.runs_on, (), plan.layout.runner_cpu)
-        self._shallow, self._deep = (
-            break_down(load.header.profile, site, plan.layout, plan.options.batch, depth, depth).total
-            for depth in (0, self._context)
-        )
         self._remote = remote
         self._fail = fail
         self._limit_s = self._left_s = 0.0
         self._is_watching = threading.Event()
         start_thread(self._watch)
 
-    def limit_s(self, depth: int, tokens: int) -> float:
-        """The time allowed for one token, or a batch of a prompt, after so many tokens of context."""
-        cost, kind = self._plan.cost, int(tokens > 1)
-        usual_s = 1 / (cost.prompt_tokens_per_s if kind else cost.tokens_per_s)
-        attention_s = (self._deep[kind] - self._shallow[kind]) * depth / self._context
-        return LEAST_S + PATIENCE * tokens * (usual_s + attention_s)
-
     @contextlib.contextmanager
-    def watching(self, seconds: float) -> Iterator[None]:
-        self.feed(seconds)
+    def watching(self, seconds: float | None = None) -> Iterator[None]:
+        self.feed(seconds or LEAST_S)
         self._is_watching.set()
         try:
             yield
@@ -62,6 +47,10 @@ class Watchdog:
     def feed(self, seconds: float) -> None:
         """Something has happened, and the next thing is due within this time."""
         self._limit_s = self._left_s = seconds
+
+    def expect(self, predicted_s: float = 0) -> None:
+        """A step begins that should take about so long."""
+        self.feed(LEAST_S + PATIENCE * predicted_s)
 
     def _watch(self) -> None:
         # It counts its own looks, not the clock, so that time spent asleep is not held against anyone.

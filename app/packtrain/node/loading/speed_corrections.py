@@ -70,9 +70,9 @@ class SpeedCorrections:
         seen = (
             1 / done.tokens_per_s if done.tokens >= TELLING_REPLY_TOKENS else None,
             # Only a first token shows that all of the prompt was read.
-            done.first_token_s / new_tokens if done.tokens and new_tokens >= TELLING_PROMPT_TOKENS else None,
+            done.reading_s / new_tokens if done.tokens and new_tokens >= TELLING_PROMPT_TOKENS else None,
         )
-        if not any(seen):
+        if not any(seen) or not done.was_alone:
             return
         for device in layout.devices:
             if device.id not in parts.devices or device.id not in self._measured:

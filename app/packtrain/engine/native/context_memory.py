@@ -1,0 +1,211 @@
+"""What a context remembers of its sequences, whatever kind of model it has."""
+
+import ctypes
+import io
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from packtrain.engine.native import bindings  # before llama_cpp, so that it finds our libraries
+
+# isort: split
+import llama_cpp
+
+from packtrain.engine.native.attention_cache import AttentionCache, Steps, Tokens
+from packtrain.engine.native.model import EngineModel
+from packtrain.units import MB
+
+_NO_ROOM = 1
+_COUNT_BYTES = 4
+# A step takes no longer than a token does on a slow link.
+STEP_BYTES = MB // 2
+
+
+class Run(NamedTuple):
+    """One sequence's part of a batch."""
+
+    sequence: int
+    start: int
+    tokens: list[int]
+
+
+class _Piece(NamedTuple):
+    tensor: int
+    offset: int
+    size: int
+
+
+class ContextMemory:
+    """A context's sequences, by number.
+
+    Full attention has *rows* for each token, so any start of a sequence can be kept or shared. Sliding
+    windows and recurrent layers hold only what the next token needs. A copy of that is a *checkpoint*.
+    """
+
+    def __init__(self, llama: EngineModel, size: int) -> None:
+        """`size` is that of the whole memory, on all devices."""
+        self.cells: int = llama.n_ctx()
+        self.sequences: int = llama_cpp.llama_n_seq_max(llama.ctx)
+        self._context = llama.ctx
+        self._whole = llama_cpp.llama_get_memory(llama.ctx)
+        bindings.memory_parts(self._whole, parts := (ctypes.c_void_p * 3)())
+        self.rows = AttentionCache(parts[0]) if parts[0] else None
+        self._window = AttentionCache(parts[1]) if parts[1] else None
+        self._rest: int | None = parts[2]
+        self.needs_checkpoints = bool(self._window or self._rest)
+        self.token_bytes = self.rows.token_bytes if self.rows else 0
+        caches = sum(each.size for each in (self.rows, self._window) if each)
+        self._rest_bytes = max(0, size - caches) // self.sequences if self._rest else 0
+        self.attends_by_sequence: bool = bindings.attends_by_sequence(llama.ctx)
+        # Each of these may move a checkpoint's data, so a copy that is under way must look for it again.
+        self._changes = 0
+        self._batch = _Batch(llama.n_batch)
+
+    @property
+    def row_sizes(self) -> list[list[int]]:
+        return [each.row_sizes for each in (self.rows, self._window) if each]
+
+    def decode(self, runs: list[Run]) -> bool:
+        """Computes a batch, with logits for the end of each run. False if there is no room for it."""
+        self._changes += 1
+        if self._window:
+            # The engine would keep cells that two sequences share after both have passed them.
+            for run in runs:
+                if start := self._window_start(run.start):
+                    llama_cpp.llama_memory_seq_rm(self._window.memory, run.sequence, 0, start)
+        if (result := llama_cpp.llama_decode(self._context, self._batch.of(runs))) not in (0, _NO_ROOM):
+            raise RuntimeError(f"llama_decode returned {result}")
+        return not result
+
+    def wait(self) -> None:
+        """Waits until the devices have computed the last batch."""
+        llama_cpp.llama_synchronize(self._context)
+
+    def drop(self, sequence: int) -> None:
+        llama_cpp.llama_memory_seq_rm(self._whole, sequence, -1, -1)
+
+    def wipe(self) -> None:
+        """Drops all, and zeroes the cells: even a free one spoils attention if it is not a number."""
+        llama_cpp.llama_memory_clear(self._whole, True)
+
+    def keep_rows(self, sequence: int, count: int) -> None:
+        """Drops all but the first rows."""
+        if self.rows:
+            llama_cpp.llama_memory_seq_rm(self.rows.memory, sequence, count, -1)
+        for part in self._checkpoint_parts():
+            llama_cpp.llama_memory_seq_rm(part, sequence, -1, -1)
+
+    def share_rows(self, source: int, target: int, count: int) -> None:
+        """Gives an empty sequence the first rows of another. Nothing is copied."""
+        if self.rows and count:
+            llama_cpp.llama_memory_seq_cp(self.rows.memory, source, target, 0, count)
+
+    def share_checkpoint(self, source: int, target: int, length: int) -> None:
+        """Gives a sequence the rest of the state of one that is `length` long. Nothing is copied yet."""
+        if self._window:
+            llama_cpp.llama_memory_seq_cp(self._window.memory, source, target, self._window_start(length), -1)
+        if self._rest:
+            llama_cpp.llama_memory_seq_cp(self._rest, source, target, -1, -1)
+
+    def checkpoint_bytes(self, length: int) -> int:
+        rows = length - self._window_start(length)
+        return self._rest_bytes + (self._window.token_bytes * rows if self._window else 0)
+
+    def read_checkpoint(self, sequence: int, length: int) -> Steps[bytes]:
+        """Of a sequence that stays as it is. Others may be computed between the steps."""
+        data, start = io.BytesIO(), length
+        if self._window:
+            oldest = llama_cpp.llama_memory_seq_pos_min(self._window.memory, sequence)
+            start = max(self._window_start(length), oldest) if oldest >= 0 else length
+        data.write((length - start).to_bytes(_COUNT_BYTES, "little"))
+        if self._window:
+            data.write((yield from self._window.read(sequence, start, length)))
+        changes, pieces = self._changes, self._pieces(sequence)
+        for index in range(len(pieces)):
+            if changes != self._changes:
+                changes, pieces = self._changes, self._pieces(sequence)
+            if isinstance(piece := pieces[index], bytes):
+                data.write(piece)
+                continue
+            part = np.empty(piece.size, np.uint8)
+            bindings.tensor_get(piece.tensor, part.ctypes.data, piece.offset, piece.size)
+            data.write(part.data)
+            yield
+        return data.getvalue()
+
+    def write_checkpoint(self, sequence: int, tokens: Tokens, data: bytes) -> bool:
+        """Completes a sequence that has only its rows. False if there is no room for it."""
+        self._changes += 1
+        count, rest = int.from_bytes(data[:_COUNT_BYTES], "little"), memoryview(data)[_COUNT_BYTES:]
+        if self._window:
+            start, size = len(tokens) - count, count * self._window.token_bytes
+            if count and not self._window.write(sequence, start, tokens[start:], rest[:size]):
+                return False
+            rest = rest[size:]
+        if not self._rest:
+            return True
+        unread = np.frombuffer(rest, np.uint8)
+
+        def fill(tensor: int | None, offset: int, size: int) -> None:
+            nonlocal unread
+            piece, unread = unread[:size], unread[size:]
+            if tensor:
+                bindings.tensor_set(tensor, piece.ctypes.data, offset, piece.size)
+            else:
+                ctypes.memmove(offset, piece.ctypes.data, piece.size)
+
+        return bool(bindings.state_pieces(self._rest, sequence, True, bindings.TakePiece(fill)))
+
+    def _pieces(self, sequence: int) -> list[bytes | _Piece]:
+        """A sequence's recurrent state, in the engine's order: plain bytes, and where the rest is now."""
+        pieces: list[bytes | _Piece] = []
+
+        def note(tensor: int | None, offset: int, size: int) -> None:
+            if not tensor:
+                return pieces.append(ctypes.string_at(offset, size))
+            pieces.extend(
+                _Piece(tensor, offset + at, min(STEP_BYTES, size - at)) for at in range(0, size, STEP_BYTES)
+            )
+
+        if self._rest and not bindings.state_pieces(self._rest, sequence, False, bindings.TakePiece(note)):
+            raise RuntimeError("its state could not be read")
+        return pieces
+
+    def _window_start(self, length: int) -> int:
+        """The oldest position that the next token can see."""
+        return max(0, length + 1 - self._window.window) if self._window else 0
+
+    def _checkpoint_parts(self) -> Iterable[int]:
+        return filter(None, (self._window.memory if self._window else None, self._rest))
+
+
+class _Batch:
+    """The engine's batch, over arrays that are filled a run at a time."""
+
+    def __init__(self, size: int) -> None:
+        self._tokens, self._positions, self._sequences, self._ones = np.ones((4, size), np.int32)
+        self._wants_logits = np.zeros(size, np.int8)
+        self._pointers = self._sequences.ctypes.data + self._sequences.itemsize * np.arange(
+            size, dtype=np.uintp
+        )
+        integers = ctypes.POINTER(ctypes.c_int32)
+        self._batch = llama_cpp.llama_batch(
+            token=self._tokens.ctypes.data_as(integers),
+            pos=self._positions.ctypes.data_as(integers),
+            n_seq_id=self._ones.ctypes.data_as(integers),
+            seq_id=self._pointers.ctypes.data_as(ctypes.POINTER(integers)),
+            logits=self._wants_logits.ctypes.data_as(ctypes.POINTER(ctypes.c_int8)),
+        )
+
+    def of(self, runs: list[Run]) -> llama_cpp.llama_batch:
+        self._wants_logits.fill(0)
+        end = 0
+        for sequence, start, tokens in runs:
+            rows = slice(end, end := end + len(tokens))
+            self._tokens[rows] = tokens
+            self._positions[rows] = np.arange(start, start + len(tokens))
+            self._sequences[rows] = sequence
+            self._wants_logits[end - 1] = 1
+        self._batch.n_tokens = end
+        return self._batch

@@ -1,0 +1,29 @@
+"""How long a loaded model's steps should take, by its plan."""
+
+from packtrain.planning.cost.speed import break_down
+from packtrain.planning.values.computers import Site
+from packtrain.protocol.runner import Load
+
+
+class StepTimes:
+    """Predicted seconds, at any depth of the context."""
+
+    def __init__(self, load: Load) -> None:
+        plan, context = load.plan, load.plan.options.context_length
+        site = Site(plan.layout.runs_on, (), plan.layout.runner_cpu)
+        shallow, deep = (
+            break_down(load.header.profile, site, plan.layout, plan.options.batch, depth, depth).total
+            for depth in (0, context)
+        )
+        self._token_s = 1 / plan.cost.tokens_per_s
+        self._prompt_token_s = 1 / plan.cost.prompt_tokens_per_s
+        # What each token of depth adds to them.
+        self._attention_s = (deep.token_s - shallow.token_s) / context
+        self._prompt_attention_s = (deep.prompt_token_s - shallow.prompt_token_s) / context
+
+    def token_s(self, depth: int) -> float:
+        return self._token_s + self._attention_s * depth
+
+    def reading_s(self, start: int, end: int) -> float:
+        """For those positions of a prompt."""
+        return (end - start) * (self._prompt_token_s + self._prompt_attention_s * (start + end) / 2)

@@ -1,0 +1,90 @@
+"""A real runner with nothing in front of it, for tests of its slots and its prompt cache."""
+
+import asyncio
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from packtrain.planning.values.plan import Placement
+from packtrain.processes.runner_session import child_runner
+from packtrain.protocol.runner import (
+    CacheLimits,
+    ChatMessage,
+    Done,
+    Generate,
+    Load,
+    Token,
+    new_request_id,
+)
+from packtrain.protocol.sampling import Sampling
+from packtrain.units import GB
+
+# Of the largest logit. Batch shapes choose the kernels, and so the rounding.
+ROUNDING = 0.04
+
+
+class Written(NamedTuple):
+    events: list
+    done: Done
+
+    @property
+    def tokens(self):
+        return [each for each in self.events if isinstance(each, Token)]
+
+    @property
+    def ids(self):
+        return tuple(each.id for each in self.tokens)
+
+    @property
+    def logits(self):
+        return np.array([np.frombuffer(each.inspection.logits, np.float32) for each in self.tokens])
+
+
+def asking(prompt, tokens=4, **fields):
+    """`prompt` is token ids, or texts: the system's, then the user's and the assistant's in turns."""
+    sampling = Sampling(temperature=0, max_tokens=tokens, endless=True)
+    request = Generate((), sampling, inspect=bool(tokens), may_trim=False, id=new_request_id(), **fields)
+    if isinstance(prompt[0], int):
+        return replace(request, prompt=tuple(prompt))
+    roles = ["system", *["user", "assistant"] * len(prompt)]
+    return replace(request, messages=tuple(map(ChatMessage, roles, prompt)))
+
+
+async def write(session, request, stop=None, events=None):
+    events = [] if events is None else events
+    async for event in session.request(request, stop or asyncio.Event()):
+        events.append(event)
+    return Written(events, events[-1])
+
+
+async def check_against_cold(session, request, written):
+    """Its last logits are those of a runner that reads all the text anew."""
+    again = replace(request, scope=new_request_id(), cache_key=b"", id=new_request_id())
+    again = replace(again, reply_start=written.ids[:-1], sampling=replace(request.sampling, max_tokens=1))
+    cold = await write(session, again)
+    assert cold.done.reused_tokens == 0
+    assert np.abs(cold.logits[0] - written.logits[-1]).max() < ROUNDING * np.abs(cold.logits[0]).max()
+
+
+async def planned_load(node, model, cache=None, **placement):
+    wanted = Placement((("local/CPU", 1),), **{"threads": 1, "context_length": 8192} | placement)
+    snapshot, plan, _ = await node.manager.plan(str(model), wanted)
+    # These models read faster than any disk. The tests are about what is restored when that pays.
+    plan = replace(plan, cost=replace(plan.cost, prompt_tokens_per_s=1000))
+    return Load(snapshot.model.paths, snapshot.model.header, plan, (), cache=cache or CacheLimits(GB))
+
+
+@contextlib.asynccontextmanager
+async def running(load):
+    async def nothing(*_):
+        return None
+
+    async with child_runner(load, nothing, nothing, lambda progress: None) as session:
+        listening = asyncio.create_task(session.listen())
+        try:
+            async with asyncio.timeout(240):
+                yield session
+        finally:
+            listening.cancel()
