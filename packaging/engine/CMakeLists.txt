@@ -14,7 +14,7 @@ endif()
 
 add_subdirectory(${LLAMA_SOURCE} llama)
 
-add_library(packtrain_exports OBJECT exports.cpp state.cpp)
+add_library(packtrain_exports OBJECT exports.cpp lanes.cpp state.cpp)
 set_target_properties(packtrain_exports PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_STANDARD 17)
 target_include_directories(packtrain_exports PRIVATE
     ${LLAMA_SOURCE}/src ${LLAMA_SOURCE}/include ${LLAMA_SOURCE}/ggml/include)

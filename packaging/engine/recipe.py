@@ -32,7 +32,7 @@ DEEP_FOLDERS = ("ui/", "examples/")
 HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("PACKTRAIN_BUILD_CACHE") or user_cache_path("packtrain", appauthor=False))
 BACKENDS = ("cpu", "cuda", "metal", "vulkan")
-OWN_SOURCES = ("CMakeLists.txt", "exports.cpp", "socket_guard.h", "state.cpp")
+OWN_SOURCES = ("CMakeLists.txt", "exports.cpp", "lanes.cpp", "socket_guard.h", "state.cpp", "tickets.h")
 OLDEST_MACOS = "14.4"  # as for Qt
 # The installers' editions, and the GPU back ends in each.
 EDITIONS = {"standard": ("metal",) if sys.platform == "darwin" else ("vulkan",), "cuda": ("cuda", "vulkan")}
@@ -40,6 +40,7 @@ EDITIONS = {"standard": ("metal",) if sys.platform == "darwin" else ("vulkan",),
 CUDA_ARCHITECTURES = "50-virtual;61;75;80-virtual;86-real;89-real;90-virtual;120a-real"
 LIBRARY_SUFFIXES = (".so", ".dylib", ".dll")
 
+_READ = "void * data, size_t offset, size_t size) {"
 # By source file: each line named here gets the text beside it appended.
 PATCHES = {
     "ggml/src/ggml-rpc/transport.cpp": {
@@ -51,6 +52,50 @@ PATCHES = {
                 { impl closes_it(client_socket_fd); }
                 client_socket_fd = ::accept(pimpl->fd, NULL, NULL);
             }""",
+    },
+    "ggml/src/ggml-rpc/ggml-rpc.cpp": {
+        "    RPC_CMD_COUNT,": "RPC_CMD_FETCH = 128, RPC_CMD_DELIVER, RPC_CMD_MARK,",
+        "only the header is serialized and data is sent separately as payload": '#include "tickets.h"',
+        'falling back to a host copy\\n", __func__);': (
+            "if (copy_by_ticket(*src_ctx->dispatcher, src, *dst_ctx->dispatcher, dst)) return true;"
+        ),
+        "rpc_buffer_get_tensor(ggml_backend_buffer_t buffer, const ggml_tensor * tensor, " + _READ: """
+            auto & from = *((ggml_backend_rpc_buffer_context *) buffer->context)->dispatcher;
+            if (read_by_ticket(from, tensor, data, offset, size)) return;""",
+        "rpc_get_tensor_async(ggml_backend_t backend, const ggml_tensor * tensor, " + _READ: """
+            auto & from = *((ggml_backend_rpc_context *) backend->context)->dispatcher;
+            if (read_by_ticket(from, tensor, data, offset, size)) return;""",
+        # A server that frees a buffer drops every graph, also those of other contexts, and does not say so.
+        "    void graph_compute(uint32_t device, const ggml_cgraph * cgraph);": """
+            std::unordered_set<uint64_t> dropped_uids;
+            void note_graphs_dropped() {
+                std::lock_guard<std::mutex> lock(graph_mutex);
+                dropped_uids.clear();
+                for (auto & each : graph_uids) dropped_uids.insert(each.second.begin(), each.second.end());
+            }""",
+        "send(RPC_CMD_FREE_BUFFER, request, sizeof(*request), nullptr, 0, nullptr, 0);": (
+            "ctx->dispatcher->note_graphs_dropped();"
+        ),
+        "device_graph_uids.count(cgraph->uid) > 0;": "reuse &= !dropped_uids.erase(cgraph->uid);",
+    },
+    "src/llama-context.h": {
+        '#include "llama-memory.h"': (
+            "llama_memory_t packtrain_lent_memory(); void packtrain_note_ubatch(bool);"
+        ),
+        "    llama_memory_ptr memory;": """
+            struct loan {
+                llama_memory_ptr & memory;
+                const bool is_lent = packtrain_lent_memory();
+                ~loan() { if (is_lent) memory.release(); }
+            } memory_loan{memory};""",
+    },
+    "src/llama-context.cpp": {
+        "/*.no_alloc  =*/ model.no_alloc(),\n        };": (
+            "if (memory_loan.is_lent) memory.reset(packtrain_lent_memory()); else"
+        ),
+        "n_outputs = n_outputs_new;": (
+            "packtrain_note_ubatch(n_tokens_prev + ubatch.n_tokens == n_tokens_all);"
+        ),
     },
     "src/llama-kv-cache.h": {"~llama_kv_cache() = default;": "friend struct packtrain_cache;"},
     "src/llama-memory.cpp": {

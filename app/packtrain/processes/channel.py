@@ -82,6 +82,10 @@ class SocketChannel(BlockingChannel):
         self.socket = connection
         keep_from_forks(self, connection)
 
+    def take_buffered(self) -> bytes:
+        """What has been read past the last message, for whoever takes over the socket."""
+        return self._file.read1()
+
     def interrupt(self) -> None:
         """Wakes the thread that uses it, from any other."""
         try:

@@ -59,6 +59,14 @@ class RecordWriter:
         return HEADER.pack(RecordKind.UNCOMPRESSED, len(uncompressed)) + uncompressed
 
 
+def as_records(data: bytes) -> bytes:
+    """Without compression, which gains nothing on a layer's results."""
+    pieces = (data[start : start + MAX_RECORD] for start in range(0, len(data), MAX_RECORD))
+    return b"".join(
+        part for each in pieces for part in (HEADER.pack(RecordKind.UNCOMPRESSED, len(each)), each)
+    )
+
+
 class RecordReader:
     """Gives back the bytes that were written. `receive` returns exactly as many as asked for, or raises."""
 

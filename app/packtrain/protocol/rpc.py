@@ -19,7 +19,9 @@ MAX_GRAPH_BYTES = 256 * MB
 
 WRITE_START = struct.Struct(f"<{TENSOR_BYTES}sBQ")  # SET_TENSOR before its data: tensor, cache flag, offset
 READ = struct.Struct(f"<{TENSOR_BYTES}sQQ")  # GET_TENSOR: tensor, offset, size
+TICKET = struct.Struct(f"<Q{TENSOR_BYTES}sQQ")  # its number, then as READ
 
+_BUFFER = slice(12, 20)
 _SHAPE = struct.Struct("<8xI8x8I")  # type, then elements and strides in four dimensions
 _NAME = slice(228, 292)
 _VALUE_BYTES = {0: 4, 1: 2, 26: 4, 27: 8, 30: 2}  # F32, F16, I32, I64, BF16
@@ -50,6 +52,10 @@ class RpcCommand(IntEnum):
     MEMSET_TENSOR = 17
     SET_TENSOR_2D = 18
     GET_TENSOR_2D = 19
+    # Tickets, which go only from a runner's engine to its near ends: packaging/engine/tickets.h.
+    FETCH = 128
+    DELIVER = 129
+    MARK = 130
 
 
 def _exactly(size: int) -> range:
@@ -93,6 +99,7 @@ ANSWERED = frozenset(
         RpcCommand.GET_TENSOR_2D,
     }
 )
+TICKETS = (RpcCommand.FETCH, RpcCommand.DELIVER, RpcCommand.MARK)
 STARTS_WORK = frozenset({RpcCommand.GRAPH_COMPUTE, RpcCommand.GRAPH_RECOMPUTE})
 
 # An empty offer keeps the link on TCP. The engine's own HELLO could move it to RDMA, around the tunnel.
@@ -101,8 +108,10 @@ STOCK_HELLO = REQUEST.pack(RpcCommand.HELLO, TRANSPORT_OFFER_BYTES) + bytes(TRAN
 _BY_NUMBER = {command.value: (command, sizes) for command, sizes in BODY_SIZES.items()}
 
 
-def parse_request(header: bytes) -> tuple[RpcCommand, int]:
+def parse_request(header: bytes, *, with_tickets: bool = False) -> tuple[RpcCommand, int]:
     number, size = REQUEST.unpack(header)
+    if with_tickets and number in TICKETS and size == TICKET.size:
+        return RpcCommand(number), size
     if number not in _BY_NUMBER:
         raise ProtocolError(f"RPC command {number} is not allowed")
     command, sizes = _BY_NUMBER[number]
@@ -117,6 +126,10 @@ def request(command: RpcCommand, body: bytes) -> bytes:
 
 def tensor_name(tensor: bytes) -> bytes:
     return tensor[_NAME].partition(b"\0")[0]
+
+
+def buffer_of(tensor: bytes) -> bytes:
+    return tensor[_BUFFER]
 
 
 def unquantised_tensor_size(tensor: bytes) -> int | None:

@@ -22,7 +22,7 @@ class Wire(io.BytesIO):
         self.flushes += 1
 
 
-@given(st.lists(st.tuples(st.sampled_from(RpcCommand), st.binary())))
+@given(st.lists(st.tuples(st.sampled_from(list(rpc.BODY_SIZES)), st.binary())))
 def test_requests_and_replies_pass_unchanged_and_small_writes_are_joined(calls):
     requests = b"".join(request(command) for command, _ in calls)
     replies = b"".join(rpc.reply(reply) for command, reply in calls if command in rpc.ANSWERED)
@@ -32,7 +32,7 @@ def test_requests_and_replies_pass_unchanged_and_small_writes_are_joined(calls):
     assert onward.flushes == sum(command in rpc.ANSWERED | rpc.STARTS_WORK for command, _ in calls)
 
 
-@pytest.mark.parametrize("number", [7, 20, 21, 22, 23, 255])
+@pytest.mark.parametrize("number", [7, 20, 21, 22, 23, *rpc.TICKETS, 255])
 def test_commands_that_we_do_not_use_never_pass(number):
     onward = Wire()
     with pytest.raises(ProtocolError, match="not allowed"):

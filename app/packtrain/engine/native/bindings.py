@@ -5,7 +5,7 @@ import functools
 import logging
 import os
 import sys
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +67,7 @@ class GgufParams(ctypes.Structure):
 
 
 SocketGuard = ctypes.CFUNCTYPE(c_bool, c_int, c_int64)
+TicketCollector = ctypes.CFUNCTYPE(None, c_uint64, c_char_p, c_void_p, c_size_t)
 
 TakeTensor = ctypes.CFUNCTYPE(None, c_char_p, c_size_t)
 TakePiece = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_size_t)
@@ -149,6 +150,10 @@ cache_cells = _bind(_llama, "packtrain_cache_cells", None, c_void_p, c_int, c_in
 cache_take = _bind(_llama, "packtrain_cache_take", c_bool, c_void_p, c_int, c_int, c_int, c_void_p, c_bool)
 state_pieces = _bind(_llama, "packtrain_state_pieces", c_bool, c_void_p, c_int, c_bool, TakePiece)
 set_socket_guard = _bind(_rpc, "packtrain_set_socket_guard", None, SocketGuard)
+set_ticket_collector = _bind(_rpc, "packtrain_set_ticket_collector", None, TicketCollector)
+mark = _bind(_rpc, "packtrain_mark", c_uint64, c_char_p)
+context_beside = _bind(_llama, "packtrain_context_beside", c_void_p, c_void_p, c_void_p)
+is_last_ubatch = _bind(_llama, "packtrain_is_last_ubatch", c_bool)
 
 
 def built_backends() -> tuple[str, ...]:

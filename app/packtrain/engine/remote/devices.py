@@ -143,7 +143,7 @@ class PlannedDevices(RemoteDevices):
 
     def awaited(self) -> str:
         """The name of the node that owes a reply, if one does."""
-        return next((name for name, node in self.nodes.items() if node.near_end.is_waiting), "")
+        return next((name for name, node in self.nodes.items() if node.near_end.is_awaited), "")
 
     @contextlib.contextmanager
     def idle(self) -> Iterator[None]:

@@ -87,22 +87,25 @@ class StockNode(NearEnd):
                 selector.register(self._link.socket, selectors.EVENT_READ)
                 if selector.select(0) and not self._link.socket.recv(1, socket.MSG_PEEK):
                     raise ConnectionResetError("the connection closed")
+        except BlockingIOError:
+            pass  # a backlog has taken what there was
         except OSError as error:
             self._lose(error)
         finally:
             self._reading.release()
         return self.loss
 
-    def _send(self, data: bytes) -> None:
+    def transmit(self, data: bytes) -> None:
         self._unanswered_bytes += len(data)
         if sys.platform == "linux":
             limit_ms = int(SILENCE_LIMIT_S * 1000) if self._unanswered_bytes <= SURELY_BUFFERED else 0
             self._link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, limit_ms)
-        super()._send(data)
+        super().transmit(data)
 
-    def _answer(self, data: bytes) -> None:
-        self._unanswered_bytes = 0
-        super()._answer(data)
+    def note_reply(self, size: int) -> None:
+        if not (self._queueing and self._queueing.backlog.is_owed):
+            self._unanswered_bytes = 0
+        super().note_reply(size)
 
     def _report(self, error: OSError) -> None:
         if self.loss:

@@ -1,4 +1,4 @@
-"""The loop at both ends of a tunnel. RPC never sends both ways at once, so it takes one thread."""
+"""The loop at both ends of a tunnel. It takes one request at a time, as an RPC server does."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -40,7 +40,7 @@ class Relay:
     def run(self, handlers: dict[RpcCommand, Callable[[int], None]]) -> None:
         """Relays until the requests end. A handler takes over a command, given the size of its body."""
         while len(header := self.requests.read(rpc.REQUEST.size)) == rpc.REQUEST.size:
-            command, size = rpc.parse_request(header)
+            command, size = rpc.parse_request(header, with_tickets=RpcCommand.FETCH in handlers)
             self.command = command
             if handler := handlers.get(command):
                 handler(size)

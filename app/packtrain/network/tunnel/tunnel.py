@@ -147,7 +147,7 @@ class Tunnel:
         self._threads.append(start_thread(self._run, self._answer_heartbeats))
         link = self._connect(Service.BULK, None)
         link.send(OpenTunnel(self._grant.token))
-        self.near_end = TunnelEnd(link, self._grant.worker_hello, self._report)
+        self.near_end = TunnelEnd(link, self._grant.worker_hello, self._report, self.device_names)
 
     def _connect(self, service: Service, timeout_s: float | None) -> SocketChannel:
         self._channels.append(connect_blocking(self._identity, self._lender, service))

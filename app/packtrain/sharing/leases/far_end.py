@@ -1,11 +1,11 @@
 """The gate's end of a tunnel. It trusts nothing that the near end has checked."""
 
-import functools
 import socket
 from concurrent.futures import Future
 
 from packtrain.errors import ProtocolError
 from packtrain.network.addresses import LOOPBACK
+from packtrain.network.tunnel.buffered_link import READ_AHEAD_BYTES, BufferedLink
 from packtrain.network.tunnel.relay import PIECE, Relay
 from packtrain.processes.channel import SocketChannel, read_exactly
 from packtrain.protocol import rpc
@@ -46,9 +46,11 @@ class FarEnd:
         return hello
 
     def relay(self, link: SocketChannel) -> None:
-        requests = RecordReader(functools.partial(read_exactly, link.reader), self._look_up)
+        """While the worker computes a batch, the last one's results leave and the next one arrives."""
+        self._link = BufferedLink(link)
+        requests = RecordReader(self._link.read, self._look_up)
         with self.worker.socket.makefile("wb", 64 * KB) as onward:
-            self._relay = Relay(requests, onward, self.worker.reader, link.socket.sendall)
+            self._relay = Relay(requests, onward, self.worker.reader, self._answer, self._wait_for_worker)
             self._relay.run(
                 {
                     RpcCommand.ALLOC_BUFFER: self._allocate,
@@ -65,7 +67,15 @@ class FarEnd:
 
     def ask(self, command: RpcCommand, body: bytes) -> bytes:
         self.tell(command, body)
+        self._wait_for_worker()
         return self._read_reply()
+
+    def _wait_for_worker(self) -> None:
+        self._link.wait_for(self.worker.socket)
+
+    def _answer(self, data: bytes) -> None:
+        self._link.write(data)
+        self._link.drain(READ_AHEAD_BYTES)
 
     def _look_up(self, chunk: int, start: int, size: int) -> bytes:
         if not (self._receiver.done() and (receiver := self._receiver.result())):
