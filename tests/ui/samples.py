@@ -28,6 +28,7 @@ from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Address, Loan, Pairing, Sharing
 from packtrain.protocol.sampling import Efforts, SamplingDefaults
 from packtrain.sharing.access.identity_copies import copied_home
+from packtrain.storage.cache_disk import CacheContents
 from packtrain.storage.settings import Settings
 from packtrain.store.store import StoreContents, StoredModel
 from packtrain.ui.chat_state import ChatList
@@ -281,6 +282,9 @@ SCREENS = {
     "full-check-refused": fully_checked((), problem="Another full check is under way; wait for it to end."),
     "settings-new": in_settings(),
     "settings": in_settings(*STORED, folders=("/home/me/models", "/mnt/big/gguf"), shares_at_login=True),
+    "settings-cache": in_settings(
+        cache=CacheContents("/home/me/.local/share/packtrain", 20 * GB, 7 * GB, 1500 * MB), shows_cache=True
+    ),
     "settings-full": in_settings(
         *(replace(STORED[1], content_id=str(number)) for number in range(20)),
         folders=tuple(f"/mnt/drive-{number}" for number in range(12)),

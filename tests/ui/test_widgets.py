@@ -55,7 +55,7 @@ def test_a_full_dialog_fits_a_small_screen(user, name):
 def test_an_empty_stores_controls_stand_in_line(user):
     show_screen(user.window, "settings-new")
     picture_of(user.window)
-    store = user.window.settings_dialog.store
+    store = user.window.settings_dialog.disk.store
     field, button = (each.mapTo(store, each.rect().center()).y() for each in (store.limit.field, store.empty))
     assert abs(field - button) <= 2
 

@@ -13,7 +13,7 @@ from packtrain.cli.chats import chats
 from packtrain.cli.computers import devices, introduce, pair, rpc, unpair, use
 from packtrain.cli.doctor import doctor
 from packtrain.cli.forward import forward
-from packtrain.cli.housekeeping import eject, store
+from packtrain.cli.housekeeping import cache, eject, store
 from packtrain.cli.models import models
 from packtrain.cli.output import Output
 from packtrain.cli.owner import new_identity, pause, resume, status
@@ -42,6 +42,7 @@ LAST_LINES_S = 1.0
         doctor,
         models,
         store,
+        cache,
         plan,
         chat,
         chats,

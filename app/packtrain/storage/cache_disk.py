@@ -20,6 +20,7 @@ TIDY_EVERY_S = 3600.0
 class CacheContents(Struct, frozen=True):
     """How full the prompt cache's folder is."""
 
+    # The one that it is in.
     folder: str
     limit_bytes: int
     bytes: int = 0
@@ -46,7 +47,7 @@ class CacheDisk:
     def contents(self) -> CacheContents:
         folder = self.folder
         own, borrowers = folder.used_bytes()
-        return CacheContents(str(folder.path), self._limit_bytes(), own + borrowers, borrowers)
+        return CacheContents(str(folder.path.parent), self._limit_bytes(), own + borrowers, borrowers)
 
     def set_limit(self, limit_bytes: int) -> None:
         """It holds at once, also for the models that are loaded."""

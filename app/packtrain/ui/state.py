@@ -22,6 +22,7 @@ from packtrain.protocol.checkup import StepResult
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Sharing
 from packtrain.protocol.runner import Queued
+from packtrain.storage.cache_disk import CacheContents
 from packtrain.storage.settings import Settings
 from packtrain.store.store import StoreContents
 from packtrain.ui.chat_state import ChatList
@@ -46,9 +47,12 @@ class SettingsPage(Struct, frozen=True):
 
     store: StoreContents | None = None
     shares_at_login: bool = False
-    # What is being done to the store.
+    # What is being done to the store or the prompt cache.
     work: str = ""
     problem: str = ""
+    cache: CacheContents | None = None
+    # In place of the store.
+    shows_cache: bool = False
 
 
 class FullCheck(Struct, frozen=True):

@@ -110,7 +110,7 @@ def test_the_store_is_shown_limited_moved_and_emptied(user, studio, laptop, tiny
     laptop.chat(tiny_model, "--split", f"{studio}=1", "--run-on", "local")
     until(lambda: not children_in_role("worker") and not user.state.sharing.loans)
     click(user.window.sidebar.settings)
-    store = user.window.settings_dialog.store
+    store = user.window.settings_dialog.disk.store
     [stored] = until(lambda: list(store.models.widgets))
     assert stored.name == "tiny"
 

@@ -10,6 +10,7 @@ from packtrain.planning.values.names import clean_name
 from packtrain.storage.settings import Settings
 from packtrain.system.autostart import set_starts_at_login, starts_at_login
 from packtrain.ui.actions.base import Actions
+from packtrain.ui.bridge import NodeCall
 from packtrain.ui.state import SettingsPage
 
 
@@ -40,8 +41,8 @@ class SettingsActions(Actions):
     def remove_from_library(self, path: Path) -> None:
         self._apply(lambda node: node.models.library.remove(path))
 
-    def limit_store(self, size: int | None) -> None:
-        self._apply(lambda node: node.store.set_limit(Settings().store_limit_bytes if size is None else size))
+    def limit_store(self, size: int) -> None:
+        self._apply(lambda node: node.store.set_limit(size))
 
     def move_store(self, parent: Path) -> None:
         self._apply(lambda node: node.store.move(parent), "Moving the store…")
@@ -49,19 +50,36 @@ class SettingsActions(Actions):
     def empty_store(self) -> None:
         self._apply(lambda node: node.store.empty(), "Emptying the store…")
 
+    def show_cache(self, is_shown: bool) -> None:
+        if page := self._keeper.state.settings_page:
+            self._keeper.update(settings_page=replace(page, shows_cache=is_shown))
+
+    def limit_cache(self, size: int) -> None:
+        self._apply(lambda node: node.prompt_cache.disk.set_limit(size))
+
+    def move_cache(self, parent: Path) -> None:
+        self._apply(lambda node: node.prompt_cache.disk.move(parent), "Moving the prompt cache…")
+
+    def empty_cache(self) -> None:
+        self._await(lambda node: node.prompt_cache.empty(), "Emptying the prompt cache…")
+
     def _apply(self, change: Callable[[Node], object], work: str = "") -> None:
+        self._await(lambda node: asyncio.to_thread(change, node), work)
+
+    def _await(self, change: NodeCall[object], work: str) -> None:
         """Makes a change that touches the disk, then shows how things stand, also if it failed."""
 
-        def apply(node: Node) -> SettingsPage:
-            problem = ""
-            try:
-                change(node)
-            except PacktrainError as error:
-                problem = str(error)
-            return SettingsPage(node.store.contents(), starts_at_login(), problem=problem)
+        def read(node: Node, problem: str) -> SettingsPage:
+            cache = node.prompt_cache.disk.contents()
+            return SettingsPage(node.store.contents(), starts_at_login(), problem=problem, cache=cache)
 
         async def apply_and_read(node: Node) -> tuple[Settings, SettingsPage]:
-            page = await asyncio.to_thread(apply, node)
+            problem = ""
+            try:
+                await change(node)
+            except PacktrainError as error:
+                problem = str(error)
+            page = await asyncio.to_thread(read, node, problem)
             # Only now, or a setting that was changed meanwhile would be shown as it was.
             return node.settings(), page
 
@@ -79,7 +97,7 @@ class SettingsActions(Actions):
         )
 
     def _show(self, page: SettingsPage) -> None:
-        if self._keeper.state.settings_page:
-            self._keeper.update(settings_page=page)
+        if shown := self._keeper.state.settings_page:
+            self._keeper.update(settings_page=replace(page, shows_cache=shown.shows_cache))
         elif page.problem:  # a long move can outlast the dialog
             self._keeper.report(page.problem)

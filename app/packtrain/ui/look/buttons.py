@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QApplication, QCheckBox, QPushButton, QSlider
 
 from packtrain.ui.look.icons import ICON_SIZE, button_icon
 from packtrain.ui.look.labels import set_tooltip
+from packtrain.ui.look.layouts import Frame, frame, row
 from packtrain.ui.look.theme import current_theme
 
 ICON_GAP = 4
@@ -123,3 +124,11 @@ class Slider(QSlider):
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         event.ignore()  # the wheel is for the list that it is in
+
+
+def segments(*buttons: Button) -> Frame:
+    """Buttons of the kind "segment" side by side, of which one is chosen."""
+    for button in buttons:
+        button.setCheckable(True)
+        button.setAutoExclusive(True)
+    return frame("segments", row(*buttons, spacing=0, margins=(2, 2)))

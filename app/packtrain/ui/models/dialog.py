@@ -1,7 +1,7 @@
 from PySide6.QtWidgets import QWidget
 
 from packtrain.ui.actions.models import ModelActions
-from packtrain.ui.look.buttons import Button
+from packtrain.ui.look.buttons import Button, segments
 from packtrain.ui.look.dialog import Dialog
 from packtrain.ui.look.labels import Label
 from packtrain.ui.look.layouts import SPACE, column, frame, row
@@ -22,15 +22,12 @@ class ModelsDialog(Dialog):
         super().__init__(parent, "Models", 880, actions.close)
         self.to_library = Button("Library", lambda: actions.show_tab(is_getting=False), kind="segment")
         self.to_getting = Button("Get a model", lambda: actions.show_tab(is_getting=True), kind="segment")
-        for button in (self.to_library, self.to_getting):
-            button.setCheckable(True)
-            button.setAutoExclusive(True)
         self.library = LibraryTab(actions)
         self.getting = GetTab(actions)
         self.downloads = DownloadList(actions)
         self.problem = Notice()
         self.dismiss = Button("Done", actions.close)
-        tabs = frame("segments", row(self.to_library, self.to_getting, spacing=0, margins=(2, 2)))
+        tabs = segments(self.to_library, self.to_getting)
         heading = row(Label("Models", "heading"), tabs, SPACE, self.dismiss, spacing=18)
         parts = (self.problem, self.downloads, column(self.library, self.getting))
         body = frame("", column(*parts, spacing=12, grow=2))

@@ -11,8 +11,8 @@ from packtrain.ui.look.labels import Label
 from packtrain.ui.look.layouts import SPACE, column, frame, row
 from packtrain.ui.look.notice import Notice
 from packtrain.ui.settings.api_section import ApiSection
+from packtrain.ui.settings.disk_section import DiskSection
 from packtrain.ui.settings.library_folders import LibraryFolders
-from packtrain.ui.settings.store_section import StoreSection
 from packtrain.ui.state import SettingsPage, State
 
 # Or a long list would leave none of the store's to see.
@@ -46,7 +46,7 @@ class SettingsDialog(Dialog):
         )
         self.library = LibraryFolders(actions)
         self.library.setMaximumHeight(MOST_LIBRARY_HEIGHT)
-        self.store = StoreSection(actions)
+        self.disk = DiskSection(actions)
         self.api = ApiSection(serving)
         self.problem = Notice()
         self.dismiss = Button("Done", self.reject, kind="primary")
@@ -65,7 +65,7 @@ class SettingsDialog(Dialog):
         )
         card = frame("card", general)
         card.setFixedWidth(310)
-        body = row(card, column(self.library, self.store, spacing=12), spacing=12, grow=1)
+        body = row(card, column(self.library, self.disk, spacing=12), spacing=12, grow=1)
         parts = (Label("Settings", "heading"), self.api, body, self.problem, row(SPACE, self.dismiss))
         self.setLayout(column(*parts, spacing=14, margins=(24, 20)))
 
@@ -91,5 +91,5 @@ class SettingsDialog(Dialog):
             dict(sorted(({idle_s: format_duration(idle_s)} | _IDLE_TIMES).items())), idle_s
         )
         self.library.show_paths(settings.library_paths)
-        self.store.show_page(page)
+        self.disk.show_page(page)
         self.problem.say(page.problem)
