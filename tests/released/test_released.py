@@ -13,6 +13,7 @@ from packtrain.chat.conversation import Draft, Editing, Parts
 from packtrain.models.repositories import HubFile, Variant
 from packtrain.node.events import Download
 from packtrain.planning.values.plan import Placement, Rule
+from packtrain.storage.cache_keys import CacheKeys
 from packtrain.storage.database import Database
 from packtrain.storage.peers import Peers
 from packtrain.storage.remembered import Remembered
@@ -87,6 +88,14 @@ def test_settings_and_downloads(database):
     assert download.variant == Variant(
         "ada/Mule-GGUF", "0" * 40, (HubFile("Mule-Q8_0.gguf", 1000, "0" * 64),)
     )
+
+
+def test_old_chats_and_pairings_get_keys_to_the_prompt_cache(database):
+    laptop = database("laptop")
+    keys, chats = CacheKeys(laptop), [f"chat {each.id}" for each in Archive(laptop).entries()]
+    assert len({keys.of(each) for each in chats * 2} - {b""}) == 6
+    assert keys.of_computer(desk := Peers(laptop).all()[1].contact)
+    assert len(keys.delete(chats[:1])) == 1 and keys.owed()[0][0] == desk
 
 
 def test_pairings_and_the_introduction(database):

@@ -11,6 +11,7 @@ from packtrain.system.autostart import AT_LOGIN_FLAG, starts_at_login
 from packtrain.ui.tray import Tray
 from packtrain.units import GB, MB
 from tests.support.computers import PACKTRAIN, children_in_role
+from tests.support.prompt_cache import cache_files, save_megabytes
 from tests.support.waiting import wait_until
 from tests.ui.driving import WINDOW_TEST, click, enter, pick, retype, said, unique_name, until
 
@@ -104,6 +105,19 @@ def test_limits_hold_at_once_and_the_next_time(user, studio, laptop, tiny_model)
     click(panel.share)
     gate = until(lambda: user.state.sharing)
     assert (gate.memory_limit, gate.thread_limit) == (MB, 1)
+
+
+def test_the_prompt_cache_is_shown_limited_and_emptied(user, home):
+    save_megabytes(home, 3)
+    disk = user.window.settings_dialog.disk
+    click(user.window.sidebar.settings)
+    click(disk.to_cache)
+    until(lambda: disk.cache.usage.text() == "3 MB of 20.0 GB used")
+    retype(disk.cache.limit.field, "2m")
+    until(lambda: disk.cache.usage.text() == "1 MB of 2 MB used")
+    click(disk.cache.empty)
+    until(lambda: disk.cache.usage.text() == "0 MB of 2 MB used")
+    assert disk.cache.isVisible() and not cache_files(home.root)
 
 
 def test_the_store_is_shown_limited_moved_and_emptied(user, studio, laptop, tiny_model, tmp_path):

@@ -9,6 +9,7 @@ from packtrain.planning.values.computers import Device
 from packtrain.protocol.engine import Inventory
 from packtrain.protocol.gate import ShareOptions
 from packtrain.sharing.memory.ledger import Account, Ledger, choose_devices
+from packtrain.sharing.memory.runner_caches import ram_for_caches
 from packtrain.units import GB, MB
 
 GPU, CPU = Device("CUDA0", "", 12 * GB, 10 * GB, False), Device("CPU", "", 64 * GB, 60 * GB, True)
@@ -144,3 +145,17 @@ def test_a_gpu_in_ram_is_as_short_of_memory_as_the_owners_programs_are(monkeypat
     monkeypatch.setattr("packtrain.sharing.memory.ledger.available_memory", lambda: 300 * MB)
     assert books.really_free("MTL0") == 300 * MB
     assert books.really_free("CUDA0") == 10 * GB
+
+
+async def test_a_borrower_may_save_its_cache_for_another_borrower_but_not_for_the_owner():
+    books = ledger()
+    for taker, may_save in (("attic", True), (None, False)):
+        parked = Account("laptop", runs_here=True, parked=True)
+        async with holding(books, parked, CUDA0=8 * GB), holding(books, Account(taker), CUDA0=8 * GB):
+            assert parked.recall_reason and parked.is_wanted_now.is_set() != may_save
+
+
+async def test_caches_get_what_the_loads_leave_of_the_owners_limit():
+    books = ledger(memory=GB)
+    async with holding(books, Account("laptop", runs_here=True), CUDA0=GB - 3 * MB):
+        assert ram_for_caches(*books.spare_ram()) == 3 * MB
