@@ -207,7 +207,7 @@ class HostingService:
                 await gather(_header_chunks(request, manifest), lambda done: None)
                 load = Load(
                     paths,
-                    replace(request.header, file_id=receiver.own_file_id),
+                    replace(request.header, file_id=receiver.own_file_id, content_id=manifest.id),
                     self._within_limits(plan),
                     lenders,
                     cache=gate.caches.limits(),

@@ -29,6 +29,7 @@ def fingerprint_of(load: Load, llama: EngineModel, memory: ContextMemory) -> byt
     original = int(llama.metadata.get(f"{rope}.original_context_length", 0))
     is_long = 0 < original < llama.n_ctx() and llama.metadata.get(f"{rope}.type") != "yarn"
     weights = load.header.file_id or load.header.content_id
+    assert weights, "or two models could be taken for each other"
     settings = load.plan.options.kv_type, memory.row_sizes, is_long
     return hashlib.sha256(
         repr((DATA_VERSION, weights, bindings.engine_version(), settings)).encode()
