@@ -41,8 +41,8 @@ class CacheDisk:
 
     def limits(self, ram_bytes: int) -> CacheLimits:
         """For a new runner. A chosen drive that is unplugged must not be made anew on the system's."""
-        path = self.folder.path
-        return CacheLimits(ram_bytes, str(path) if path.parent.is_dir() else "", self._limit_bytes())
+        path, limit = self.folder.path, self._limit_bytes()
+        return CacheLimits(ram_bytes, str(path) if limit and path.parent.is_dir() else "", limit)
 
     def contents(self) -> CacheContents:
         folder = self.folder
