@@ -55,9 +55,12 @@ class Case(NamedTuple):
     fault: str
     victim: str
     computer: str
+    # A program has replies too, from the chat's model and from another.
+    is_crowded: bool = False
 
     def __str__(self):
-        return f"{self.fault} of {self.victim} on {self.computer}, {self.phase}, {self.layout}, {self.mode}"
+        where = f"{self.layout}, {self.mode}{', crowded' * self.is_crowded}"
+        return f"{self.fault} of {self.victim} on {self.computer}, {self.phase}, {where}"
 
     @property
     def notice_limit_s(self):
@@ -84,6 +87,10 @@ def every_case():
         for phase in PHASES
         for mode in ("manual", "automatic")
     ]
+
+
+def crowded(cases):
+    return [each._replace(is_crowded=True) for each in cases]
 
 
 def one_of_each(kind, seed):

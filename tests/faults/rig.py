@@ -57,6 +57,9 @@ class Rig:
                 self._computer("laptop", speed=SLOW, program=laptop.PROGRAM)
             ).start()
             self.model = write_counting_model(self._folder / "counting.gguf")
+            self._other = write_counting_model(
+                self._folder / "other.gguf", layers=4, width=128, feed_forward=256
+            )
             self.node.next("ready")
             self._take_reference()
             self._stack = stack.pop_all()
@@ -78,14 +81,16 @@ class Rig:
     def unseen_model(self):
         return unseen_copy(self.model, self._folder / "unseen.gguf", next(self._copies))
 
-    def chat(self, model, placement, tokens, prompt=PROMPT):
+    def chat(self, model, placement, tokens, prompt=PROMPT, *, is_crowded=False):
         """Returns at once. `node.events` is then this chat's."""
         # What it learnt from earlier runs would undo the speeds that the layouts rest on.
         with contextlib.closing(Database(self.computers["laptop"].home.database)) as database:
             Remembered(database).forget("speed seen")
         self.node.events.clear()
-        placement = {"threads": 1, "batch": BATCH, "context_length": 2048} | placement
-        self._order("chat", model=str(model), placement=placement, prompt=prompt, tokens=tokens)
+        room = {"context_length": 4096, "parallel": 4} if is_crowded else {"context_length": 2048}
+        placement = {"threads": 1, "batch": BATCH} | room | placement
+        other = str(self._other) if is_crowded else None
+        self._order("chat", model=str(model), placement=placement, prompt=prompt, tokens=tokens, other=other)
 
     def eject(self):
         """True if it reached every sharer."""

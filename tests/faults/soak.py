@@ -65,14 +65,14 @@ def main():
         replies, before = warm_up(rig), usage(rig)
         deadline = time.monotonic() + 60 * options.minutes
         while time.monotonic() < deadline and not any(each.hung for each in outcomes):
-            outcomes.append(try_case(rig, chance.choice(cases)))
+            outcomes.append(try_case(rig, chance.choice(cases)._replace(is_crowded=len(outcomes) % 2 == 1)))
             samples.append(usage(rig))
             print(describe(outcomes[-1]), file=sys.stderr, flush=True)
         happens(lambda: all(now[-1] <= before[name][-1] for name, now in usage(rig).items()), SETTLING_S)
         after = usage(rig)
     failed = [each for each in outcomes if each.failures()]
     counts = {
-        "Replies": replies + sum(not each.hung for each in outcomes),
+        "Replies": replies + sum(each.replies for each in outcomes),
         "Faults": len(outcomes),
         "Hangs": sum(each.hung for each in outcomes),
         "Wrong text": sum(each.wrong_text for each in outcomes),

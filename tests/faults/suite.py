@@ -13,7 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.faults.cases import every_case, one_of_each
+from tests.faults.cases import crowded, every_case, one_of_each
 from tests.faults.rig import Rig
 from tests.faults.slow_checks import SLOW_CHECKS
 from tests.faults.trial import try_case
@@ -70,12 +70,14 @@ def table(outcomes):
         return f"| {fault} | {victim} | {' | '.join(map(str, counts))} | {worst[0]:.2f} | {worst[1]:.1f} |"
 
     groups = itertools.groupby(sorted(outcomes, key=kind), kind)
+    in_crowds = [each for each in outcomes if each.case.is_crowded]
     return "\n".join(
         [
             "| Fault | Of | Cases | Passed | Waited for it | Worst notice, s | Worst to next token, s |",
             "|---|---|--:|--:|--:|--:|--:|",
             *(row(*key, list(group)) for key, group in groups),
             row("All", "", outcomes),
+            *([row("Of those, crowded", "", in_crowds)] if in_crowds else []),
         ]
     )
 
@@ -87,8 +89,13 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=2, help="each has a network and computers of its own")
     parser.add_argument("--lossy", action="store_true", help="the laptop's link loses and delays frames")
+    parser.add_argument("--crowded", action="store_true", help="all with several replies and models")
     options = parser.parse_args()
     chosen = every_case() if options.only else one_of_each(SELECTIONS[options.cases], options.seed)
+    if options.crowded:
+        chosen = crowded(chosen)
+    elif not options.only:
+        chosen += crowded(one_of_each(SELECTIONS["kinds"], options.seed))
     cases = collections.deque(each for each in chosen if (options.only or "") in str(each))
     started, link = time.monotonic(), LOSSY_WIFI if options.lossy else LINKS["wifi"]
     with ThreadPoolExecutor(options.jobs) as threads:

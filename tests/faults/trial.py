@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from tests.faults.cases import LAYOUTS, Case
+from tests.faults.counting_model import counted
 from tests.faults.rig import role_of
 from tests.support.waiting import wait_until
 
@@ -27,6 +28,8 @@ class Outcome:
     # Nothing else could hold the model, so the fault was mended for the reply to go on.
     waited: bool = False
     hung: bool = False
+    # Those that ended.
+    replies: int = 0
     wrong_text: bool = False
     orphans: list = field(default_factory=list)
     # Anything else that should not have happened.
@@ -64,7 +67,7 @@ class _Trial:
     def run(self):
         rig, case, outcome = self._rig, self._case, self._outcome
         model = rig.unseen_model() if case.phase == "load" else rig.model
-        rig.chat(model, getattr(self._layout, case.mode), self._layout.tokens)
+        rig.chat(model, getattr(self._layout, case.mode), self._layout.tokens, is_crowded=case.is_crowded)
         if not happens(lambda: self._is_in_phase() or self._all("done"), HANG_S):
             outcome.hung = True
             return outcome
@@ -110,7 +113,8 @@ class _Trial:
 
         shown = [each["text"] for each in events if each["event"] == "text"]
         outcome.wrong_text = shown != self._rig.reference[: layout.tokens] or done["reply"] != "".join(shown)
-        faults = times("recovering")
+        outcome.wrong_text |= any(tuple(each) != counted(layout.tokens) for each in done["others"])
+        outcome.replies, faults = 1 + len(done["others"]), times("recovering")
         if not outcome.failures() and (not faults or times(ENDS[self._case.phase])[0] < struck):
             raise _MissedError
         if outcome.wrong_text or not faults:
@@ -127,6 +131,8 @@ class _Trial:
             outcome.problem = f"the planner chose another layout: {planned}"
         elif faults[0] < started:
             outcome.problem = "it saw a fault before there was one"
+        elif self._case.fault == "kill" and (loads := sum(at > faults[0] for at in times("loaded"))) != 1:
+            outcome.problem = f"one fault made {loads} loads"
         elif forbidden := self._forbidden(events):
             outcome.problem = f"it used {forbidden}"
 

@@ -48,7 +48,7 @@ async def test_an_idle_split_lets_go_quietly_and_comes_back_but_a_busy_one_stays
     desk.change_settings(idle_unload_s=1800)
     await node.chat.send("Count.", greedy(3))
     assert len(last_reply(node).tokens) == 3 and not last_reply(node).notes
-    assert events_of(node, Recovering) == [Recovering("", ())]
+    assert events_of(node, Recovering) == [Recovering("", (), loaded.header.name)]
     assert node.manager.active.plan.layout.lenders == ("desk",)
 
 
@@ -62,5 +62,5 @@ async def test_an_idle_model_that_runs_there_goes_and_comes_back_as_quietly(node
     desk.change_settings(idle_unload_s=1800)
     await node.chat.send("Count.", greedy(3))
     assert len(last_reply(node).tokens) == 3 and not last_reply(node).notes
-    assert events_of(node, Recovering) == [Recovering("", ())]
+    assert events_of(node, Recovering) == [Recovering("", (), loaded.header.name)]
     assert node.manager.active.plan.layout.runs_on == "desk"

@@ -67,6 +67,15 @@ async def borrow(node, lender, *options):
     return lender
 
 
-async def load(node, model, split="local/CPU=1", **placement):
+async def load(node, model, split="local/CPU=1", *, first_context=None, **placement):
+    """`first_context` stands for the planner's choice on a computer with little memory, so it may grow."""
     wanted = Placement(parse_split(split) if split else (), **{"threads": 1} | placement)
-    return await node.manager.load(await node.manager.plan(str(model), wanted))
+    planned = await node.manager.plan(str(model), wanted)
+    if first_context:
+        planned = planned._replace(plan=planned.snapshot.plan(replace(wanted, context_length=first_context)))
+    return await node.manager.load(planned)
+
+
+async def written(events):
+    """The ids of a reply's tokens."""
+    return tuple([each.id async for each in events if isinstance(each, Token)])

@@ -17,7 +17,15 @@ from packtrain.node.doctor import Finding
 from packtrain.node.events import Computer
 from packtrain.node.library.finder import ListedModel
 from packtrain.node.loading.forecast import foresee
-from packtrain.node.loading.model_state import ActiveModel, Lost, Ready, Reloading, Unloaded, Waiting
+from packtrain.node.loading.model_state import (
+    ActiveModel,
+    Lost,
+    ModelStatus,
+    Ready,
+    Reloading,
+    Unloaded,
+    Waiting,
+)
 from packtrain.node.loading.snapshot import PoolSnapshot
 from packtrain.planning.values.computers import Device, DeviceProfile, LinkProfile, Site
 from packtrain.planning.values.model import LayerState, ModelProfile, Tensor, WorkBuffer
@@ -161,6 +169,19 @@ THINKER = replace(MODEL, efforts=Efforts(("none", "medium"), "medium"))
 PONDERER = replace(
     MODEL, efforts=Efforts(("low", "medium", "high"), "medium"), sampling=SamplingDefaults(1.0, 64)
 )
+
+
+SEVERAL = (
+    ModelStatus(HEADER.name, Ready(MODEL), 131_072, is_chosen=True),
+    ModelStatus(
+        "Qwen3-Coder-30B-A3B-Instruct-Q4_K_M", Ready(replace(MODEL, plan=ON_DESK)), 65_536, is_busy=True
+    ),
+    ModelStatus("gemma-3-4b-it-Q8_0", Unloaded(), 0),
+)
+LONG_TRANSFER = Waiting(
+    Problem("Going on now would mean sending 12.0 GB, which takes about 8 min."), MODEL.plan
+)
+ASKING = ModelStatus("gemma-3-4b-it-Q8_0", Reloading(MODEL, "recovering", step=LONG_TRANSFER), 0)
 
 
 def chatting(*exchanges, **changes):
@@ -373,12 +394,19 @@ SCREENS = {
     "chat-unloaded": interrupted(Unloaded("desk unloaded the model, as it was idle.")),
     "chat-recovering": recovering(Progress("Sending layers to attic", 0.3)),
     "chat-waiting": recovering(Waiting(Problem("Waiting for desk, as the rest cannot hold the model."))),
-    "chat-asking": recovering(
-        Waiting(Problem("Going on now would mean sending 12.0 GB, which takes about 8 min."), MODEL.plan)
-    ),
+    "chat-asking": recovering(LONG_TRANSFER),
     "chat-recovered": chatting(
         replace(ANSWERED, notes=("The link to desk broke, so the reply went on with this computer.",)),
         original_plan=MODEL.plan,
+    ),
+    "chat-growing": interrupted(
+        Reloading(MODEL, "growing", step=Progress("Loading the model", 0.4)), is_replying=True
+    ),
+    "chat-grown": chatting(replace(ANSWERED, notes=("The context grew from 32,768 to 65,536 tokens.",))),
+    "models-loaded": chatting(ANSWERED, models=SEVERAL),
+    "models-for-programs": replace(POOL, models=(SEVERAL[1], ASKING)),
+    "loader-displacing": replace(
+        POOL, load_draft=replace(DRAFT, forecast=replace(DRAFT.forecast, displaced=(SEVERAL[1].name,)))
     ),
     "chat-restoring": interrupted(Reloading(MODEL, "restoring")),
     "chat-attached": replace(LOADED, model_state=Ready(replace(MODEL, plan=ON_DESK, was_running=True))),

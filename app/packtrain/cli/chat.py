@@ -141,7 +141,9 @@ async def _answer(run: Run, prompt: str, sampling: Sampling) -> None:
         run.output.event("trimmed", turns=dropped)
         run.output.note(f"[The context is full, so the model no longer sees the oldest turns: {dropped}.]")
     if done.ending == "context_full":
-        run.output.note("The context is full, so the reply ends here; use a larger --ctx.")
+        run.output.note(
+            "The context is full and cannot grow, so the reply ends here; see --ctx and --kv-type."
+        )
     run.output.note(
         f"[{done.tokens} tokens, {done.tokens_per_s:.1f} tok/s, first token {done.first_token_s:.2f} s]"
     )

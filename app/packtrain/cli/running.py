@@ -12,7 +12,15 @@ import click
 
 from packtrain.cli.output import Output
 from packtrain.errors import INTERRUPTED, PacktrainError
-from packtrain.node.events import Emit, Event, LoadProgress, Recovering, SwitchBackFailed
+from packtrain.node.events import (
+    ContextGrowing,
+    Emit,
+    Event,
+    LoadProgress,
+    MadeRoom,
+    Recovering,
+    SwitchBackFailed,
+)
 from packtrain.node.loading.model_state import Waiting
 from packtrain.node.loading.recovery import PATIENCE_S
 from packtrain.node.node import Node
@@ -46,11 +54,17 @@ class Run:
 
 def show_recovery(output: Output, event: Event, *, can_answer: bool = False) -> None:
     if isinstance(event, Recovering) and event.problem:
-        output.event("recovering", lost=event.lost, message=event.problem)
+        output.event("recovering", model=event.model, lost=event.lost, message=event.problem)
         output.note(f"[{event.problem} Loading the model again.]")
     elif isinstance(event, Waiting):
         output.event("waiting", message=str(event.reason))
         output.note(f"[{event.reason}{' Type yes to do that.' if event.proposal and can_answer else ''}]")
+    elif isinstance(event, ContextGrowing):
+        output.event("growing", model=event.model, before=event.from_tokens, context=event.to_tokens)
+        output.note(f"[{event}]")
+    elif isinstance(event, MadeRoom):
+        output.event("made_room", model=event.model, newcomer=event.newcomer)
+        output.note(f"[{event}]")
     elif isinstance(event, SwitchBackFailed):
         output.note(f"[{event.problem}]")
 

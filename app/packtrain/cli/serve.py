@@ -6,14 +6,38 @@ import click
 from msgspec.structs import replace
 
 from packtrain.api.http.listening import listening
+from packtrain.api.openai.responses import Json, listed_model
 from packtrain.cli.loading import load_model
 from packtrain.cli.options import TEXT, WAIT, with_placement
+from packtrain.cli.output import Output
 from packtrain.cli.running import Run, on_node, show_recovery
 from packtrain.network.addresses import LOOPBACK
+from packtrain.node.events import Event, ModelsChanged
+from packtrain.node.loading.model_state import Ready
 from packtrain.node.loading.recovery import RecoveryPolicy
 from packtrain.node.replies.serving import Serving
 from packtrain.planning.values.plan import Placement
 from packtrain.storage.settings import API_PORT
+
+
+class _ModelReport:
+    """Says what becomes of the models, and which are loaded, as /v1/models would."""
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._listed: list[Json] = []
+
+    def take(self, event: Event) -> None:
+        show_recovery(self._output, event)
+        if not isinstance(event, ModelsChanged):
+            return
+        listed = [listed_model(each.name, each) for each in event.models if isinstance(each.state, Ready)]
+        if listed != self._listed:
+            self._output.event("models", loaded=listed)
+            if len(listed) > len(self._listed):
+                lines = (f"{each['id']} (context up to {each['context_length']:,})" for each in listed)
+                self._output.note(f"[Loaded: {', '.join(lines)}.]")
+            self._listed = listed
 
 
 @click.command()
@@ -40,7 +64,7 @@ async def serve(
     from packtrain.api.http.server import api_server  # other commands start sooner without aiohttp
 
     run.output.become_service()
-    run.on_event = lambda event: show_recovery(run.output, event)
+    run.on_event = _ModelReport(run.output).take
     run.node.manager.policy = RecoveryPolicy(wait, switches_back=True)
     with listening(host, port, key.strip()) as place:
         await load_model(run, model, placement)

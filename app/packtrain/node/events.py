@@ -8,7 +8,7 @@ from packtrain.chat.archive import ChatEntry
 from packtrain.chat.conversation import Conversation, Draft
 from packtrain.chat.marks import Mark
 from packtrain.models.repositories import Variant
-from packtrain.node.loading.model_state import ModelState, Waiting
+from packtrain.node.loading.model_state import ModelState, ModelStatus, Waiting
 from packtrain.planning.values.computers import Device
 from packtrain.planning.values.plan import Plan
 from packtrain.protocol.framing import Progress
@@ -105,9 +105,36 @@ class LoadProgress(Struct, frozen=True):
 
 
 class ModelChanged(Struct, frozen=True):
-    """The loaded model's new state."""
+    """The new state of the model that the user chose."""
 
     state: ModelState
+
+
+class ModelsChanged(Struct, frozen=True):
+    """All the node's models as they are now."""
+
+    models: tuple[ModelStatus, ...]
+
+
+class MadeRoom(Struct, frozen=True):
+    """A model is being unloaded, so that another fits."""
+
+    model: str
+    newcomer: str
+
+    def __str__(self) -> str:
+        return f"Unloading {self.model}, to make room for {self.newcomer}."
+
+
+class ContextGrowing(Struct, frozen=True):
+    """A model is being loaded again with a longer context. LoadProgress follows."""
+
+    model: str
+    from_tokens: int
+    to_tokens: int
+
+    def __str__(self) -> str:
+        return f"Growing the context of {self.model} from {self.from_tokens:,} to {self.to_tokens:,} tokens."
 
 
 class Recovering(Struct, frozen=True):
@@ -116,10 +143,11 @@ class Recovering(Struct, frozen=True):
     # Empty if the model was only idle.
     problem: str
     lost: tuple[str, ...]
+    model: str
 
 
 class RecoveryEnded(Struct, frozen=True):
-    """Among a reply's own events: it goes on after a fault, of which `note` tells."""
+    """Among a reply's own events: it goes on after a fault or with a longer context, as `note` tells."""
 
     note: str
 
@@ -190,6 +218,9 @@ Event = (
     | DownloadsChanged
     | LoadProgress
     | ModelChanged
+    | ModelsChanged
+    | MadeRoom
+    | ContextGrowing
     | Recovering
     | Waiting
     | OriginalPlanAvailable

@@ -87,7 +87,7 @@ class Node:
             self._remembered,
             identity,
             self.pool,
-            lambda: snapshots.sites_for_new_model(self.manager.active),
+            lambda: snapshots.sites_for_new_model(self.manager.residents.loaded()),
             emit,
         )
         self.history = History(self._database, self.manager, cache, emit)

@@ -26,6 +26,11 @@ class Background:
         task.add_done_callback(self._forget)
         return task
 
+    async def wait(self, most_s: float) -> None:
+        """Waits for those that are running to end, but only so long."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=most_s)
+
     async def close(self) -> None:
         await cancel(*self._tasks)
 

@@ -1,5 +1,6 @@
 """Everything that the window shows, as one immutable value, and what each event makes of it."""
 
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, assert_never
@@ -14,7 +15,15 @@ from packtrain.models.shortlist import Shortlist
 from packtrain.node import events
 from packtrain.node.doctor import Finding
 from packtrain.node.events import Computer, Event
-from packtrain.node.loading.model_state import ActiveModel, ModelState, Ready, Reloading, Unloaded, Waiting
+from packtrain.node.loading.model_state import (
+    ActiveModel,
+    ModelState,
+    ModelStatus,
+    Ready,
+    Reloading,
+    Unloaded,
+    Waiting,
+)
 from packtrain.planning.values.computers import CPU, Device
 from packtrain.planning.values.names import LOCAL
 from packtrain.planning.values.plan import Plan
@@ -109,7 +118,9 @@ class State(Struct, frozen=True):
 
     # None while the loader is closed.
     load_draft: LoadDraft | None = None
+    # Of the chat's model. `models` has that one too.
     model_state: ModelState = Unloaded()
+    models: tuple[ModelStatus, ...] = ()
     # On offer, since the computers that it needs are back.
     original_plan: Plan | None = None
 
@@ -149,6 +160,12 @@ class State(Struct, frozen=True):
     def chosen_model(self) -> ActiveModel | None:
         """The model, also while it is lost and will be loaded again."""
         return None if isinstance(self.model_state, Unloaded) else self.model_state.model
+
+    @property
+    def longest_context(self) -> int | None:
+        """What the context of the chat's model can grow to."""
+        own = self.chosen_model.plan.options.context_length if self.chosen_model else None
+        return next((each.longest_context for each in self.models if each.is_chosen and own), own)
 
     @property
     def has_model(self) -> bool:
@@ -194,7 +211,9 @@ class State(Struct, frozen=True):
     @property
     def room(self) -> Room:
         lent = (device for computer in self.computers for device in computer.devices)
-        ours = {id: each.total for id, each in self.model.plan.memory.items()} if self.model else {}
+        ours = Counter[str]()
+        for model in (each.state.model for each in self.models if isinstance(each.state, Ready)):
+            ours.update({id: each.total for id, each in model.plan.memory.items()})
         return Room.of((*self.local_devices, *lent), ours)
 
     def reworded(self, sentence: str) -> str:
@@ -231,7 +250,15 @@ def after(state: State, event: Event) -> State:
             return state
         case events.ModelChanged():
             return replace(state, model_state=event.state, original_plan=None)
-        case events.Recovering() | Waiting() | events.SwitchBackFailed():
+        case events.ModelsChanged():
+            return replace(state, models=event.models)
+        case (
+            events.Recovering()
+            | Waiting()
+            | events.SwitchBackFailed()
+            | events.MadeRoom()
+            | events.ContextGrowing()
+        ):
             return state  # lines for a terminal; the model's state says the same
         case events.OriginalPlanAvailable():
             return replace(state, original_plan=event.plan)

@@ -68,6 +68,10 @@ def where_it_runs(plan: Plan) -> str:
     return dotted(mark, place)
 
 
+def context_range(length: int, longest: int) -> str:
+    return f"Context of {length:,}{f', up to {longest:,}' if longest > length else ''} tokens"
+
+
 def how_far(progress: Progress) -> str:
     return dotted(progress.step, f"{progress.fraction:.0%}")
 

@@ -11,13 +11,14 @@ from packtrain.api.http import server
 from packtrain.api.http.listening import listening
 from packtrain.api.http.server import api_server
 from packtrain.api.openai.responses import ChatBuilder
-from packtrain.node.events import Recovering
+from packtrain.node.events import LoadProgress, Recovering
 from packtrain.node.loading import manager
 from packtrain.node.loading.loaded_model import LoadedModel
 from packtrain.node.replies.serving import Serving
 from packtrain.planning.values.plan import Placement
 from packtrain.protocol.runner import Done, PromptInfo, Queued
-from tests.support.nodes import borrow, crash_after, events_of, greedy, last_reply, load
+from packtrain.units import MB
+from tests.support.nodes import borrow, crash_after, events_of, greedy, load
 from tests.support.openai_calls import TOOLS, asking, following
 from tests.support.random_models import write_random_model
 from tests.support.scripted_model import write_scripted_model
@@ -30,7 +31,7 @@ LONG_CONTEXT = 131_072
 @pytest.fixture
 async def client(node, tmp_path):
     mule = write_random_model(tmp_path / "Mule.gguf", context=LONG_CONTEXT, layers=2)
-    await load(node, mule, context_length=LONG_CONTEXT)
+    await load(node, mule, context_length=LONG_CONTEXT, parallel=1)
     with listening("127.0.0.1", 0, "secret") as place:
         async with (
             api_server(Serving(node, Placement(threads=1)), place),
@@ -98,25 +99,21 @@ async def test_the_queue_is_bounded_and_the_chat_does_not_wait_behind_it(node, c
     assert endings == ["stopped", "max_tokens", "finished", "finished"]
 
 
-async def test_another_model_is_loaded_on_request_and_only_between_replies(node, client, tmp_path):
+async def test_another_model_is_loaded_on_request_beside_the_chats(node, client, tmp_path):
     node.models.library.add(path := write_scripted_model(tmp_path / "library/Caller.gguf"))
     assert [each.id async for each in client.models.list()] == ["Mule", "Caller"]
     with pytest.raises(openai.NotFoundError):
         await ask(client, model=str(path))
 
     stream = await ask(client, stream=True)
-    switching = ask(client, model="caller", tools=TOOLS)
-    await eventually(lambda: waiting(node) == 1)
-    chatting = asyncio.create_task(node.chat.send("Hello", greedy(3)))
-    await eventually(lambda: waiting(node) == 2)
-    assert node.manager.name == "Mule"
+    reply = await ask(client, model="caller", tools=TOOLS)
+    assert (reply.model, node.manager.name) == ("Caller", "Mule")
+    mule, caller = (await client.models.list()).data
+    assert (mule.loaded, mule.context_length, caller.loaded) == (True, LONG_CONTEXT, True)
     await stream.close()
-    await chatting
-    assert (last_reply(node).model, (await switching).model) == ("Mule", "Caller")
-
-    await check_tool_calls(client, await switching)
-    assert (await ask(client, model="Mule", max_tokens=1)).model == "Mule"
-    assert node.manager.active.plan.options.context_length == LONG_CONTEXT
+    assert (await ask(client, model="", max_tokens=1)).model == "Mule"
+    await node.manager.choose("Caller")
+    await check_tool_calls(client, reply)
 
 
 async def test_the_windows_list_of_models_waits_for_no_computer_that_is_away(node, computer, monkeypatch):
@@ -180,7 +177,7 @@ async def test_ejecting_ends_a_stream_and_no_backlog_or_retry_loads_the_model_ag
 
 async def test_an_eject_by_another_program_is_as_final(node, client, computer, tmp_path):
     await borrow(node, computer("desk"))
-    await load(node, tmp_path / "Mule.gguf", "desk=1", run_on="desk", context_length=LONG_CONTEXT)
+    await load(node, tmp_path / "Mule.gguf", "desk=1", run_on="desk", context_length=LONG_CONTEXT, parallel=1)
     stream = await ask(client, stream=True)
     queued = ask(client.with_options(max_retries=2), model="Mule", max_tokens=1)
     await eventually(lambda: waiting(node) == 1)
@@ -190,47 +187,24 @@ async def test_an_eject_by_another_program_is_as_final(node, client, computer, t
     await stream.close()
 
 
-async def test_the_users_load_lets_a_programs_reply_end_first(node, client, endings, tmp_path):
-    pony = await node.manager.plan(
-        str(write_random_model(tmp_path / "Pony.gguf", layers=2)), Placement(threads=1)
-    )
-    stream = await ask(client, stream=True)
-    loading = asyncio.create_task(node.manager.load(pony))
-    for_any_model = ask(client, model="", max_tokens=1)
-    await eventually(lambda: waiting(node) == 2)
-    await stream.close()
-    await loading
-    assert (await for_any_model).model == node.manager.name == "Pony"
-    assert endings[0] == "stopped"
-
-
-async def test_the_users_load_lets_a_stream_end_also_while_the_chat_waits(node, client, endings, tmp_path):
-    pony = await node.manager.plan(
-        str(write_random_model(tmp_path / "Pony.gguf", layers=2)), Placement(threads=1)
-    )
-    stream = await ask(client, stream=True)
-    chatting = asyncio.create_task(node.chat.send("Hello", greedy(3)))
-    await eventually(lambda: waiting(node) == 1)
-    loading = asyncio.create_task(node.manager.load(pony))
-    await eventually(lambda: waiting(node) == 2 or loading.done())
-    assert endings == ["under way"]
-    await stream.close()
-    await asyncio.gather(chatting, loading)
-    assert (endings, node.manager.name) == (["stopped", "max_tokens"], "Pony")
-
-
-async def test_a_change_of_model_does_not_wait_behind_a_backlog(node, client, tmp_path):
-    pony = await node.manager.plan(
-        str(write_random_model(tmp_path / "Pony.gguf", layers=2)), Placement(threads=1)
-    )
+async def test_the_users_load_lets_a_stream_end_and_does_not_wait_behind_a_backlog(
+    node, client, endings, tmp_path
+):
+    # Mule takes more than that.
+    alone = Placement(threads=1, local_memory=64 * MB)
+    pony = await node.manager.plan(str(write_random_model(tmp_path / "Pony.gguf", layers=2)), alone)
     stream = await ask(client, stream=True)
     backlog = [ask(client, model="", max_tokens=1) for _ in range(3)]
     await eventually(lambda: waiting(node) == 3)
     loading = asyncio.create_task(node.manager.load(pony))
-    await eventually(lambda: waiting(node) == 4)
+    await eventually(
+        lambda: any("Waiting for a reply" in each.progress.step for each in events_of(node, LoadProgress))
+    )
+    assert endings == ["under way"]
     await stream.close()
     await loading
-    assert [(await each).model for each in backlog] == ["Pony"] * 3
+    assert [(await each).model for each in backlog] == ["Pony"] * 3 and endings[0] == "stopped"
+    assert [each.name for each in node.manager.residents.statuses()] == ["Pony"]
 
 
 async def test_a_failure_of_our_own_is_not_blamed_on_the_callers_body(node, client, monkeypatch):

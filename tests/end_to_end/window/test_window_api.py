@@ -6,6 +6,8 @@ import openai
 import pytest
 from PySide6.QtWidgets import QApplication
 
+from packtrain.protocol.runner import ChatMessage, Generate
+from tests.support.nodes import greedy
 from tests.support.openai_calls import asking
 from tests.ui.driving import WINDOW_TEST, click, open_window, retype, said, until
 
@@ -39,8 +41,8 @@ def test_the_switch_serves_the_library_and_is_remembered(tiny_model):
         url, old_key = copied(api.copy_url), copied(api.copy_key)
         assert url == f"http://127.0.0.1:{port}/v1"
         assert ask(url, old_key).usage.completion_tokens == 3
-        assert until(lambda: user.state.model).header.name == "tiny"
-        assert not user.state.conversation.exchanges
+        assert until(lambda: user.state.models)[0].name == "tiny"
+        assert not user.state.model and not user.state.conversation.exchanges
         click(api.renew)
         until(lambda: api.key.text() != old_key and user.state.api_url)
         with pytest.raises(openai.AuthenticationError):
@@ -56,8 +58,10 @@ def test_the_switch_serves_the_library_and_is_remembered(tiny_model):
 
 def test_a_load_waits_for_a_programs_reply_and_cancelling_it_ejects_nothing(tiny_model):
     async def reply_to_a_program(node):
-        async with node.manager.current.between_replies("program", asyncio.Event()):
-            await asyncio.Future()
+        request = Generate((ChatMessage("user", "Hi"),), greedy())
+        async with node.manager.current.between_replies("program"):
+            async for _ in node.manager.generate("program", lambda model: request, asyncio.Event()):
+                pass
 
     async def is_loaded(node):
         return bool(node.manager.active)
@@ -68,7 +72,7 @@ def test_a_load_waits_for_a_programs_reply_and_cancelling_it_ejects_nothing(tiny
         user.prepare_load(tiny_model)
         bridge.run(reply_to_a_program, answers.append)
         click(user.loader.load)
-        assert "another program" in until(lambda: user.state.load_draft.progress).step
+        assert "Waiting for a reply" in until(lambda: user.state.load_draft.progress).step
         click(user.loader.cancel)
         bridge.run(is_loaded, answers.append, answers.append)
         assert until(lambda: answers) == [True]

@@ -26,7 +26,7 @@ def counts(fault, fractions):
     faults, found = FaultCount(), []
     for fraction in fractions:
         faults.note_step(Progress("Sending", fraction))
-        found.append(faults.add(fault))
+        found.append(faults.add(fault, {"a", "b"}))
     return found
 
 

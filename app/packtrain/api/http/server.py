@@ -76,17 +76,20 @@ class _Api:
 
     async def models(self, request: web.Request) -> web.Response:
         return web.json_response(
-            {"object": "list", "data": list(map(listed_model, await self._serving.names()))}
+            {"object": "list", "data": list(map(self._listed, await self._serving.names()))}
         )
 
     async def model(self, request: web.Request) -> web.Response:
-        return web.json_response(listed_model(await self._serving.name_of(request.match_info["name"])))
+        return web.json_response(self._listed(await self._serving.name_of(request.match_info["name"])))
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
         return await self._reply(request, chat_request(await _body(request)), ChatBuilder)
 
     async def complete(self, request: web.Request) -> web.StreamResponse:
         return await self._reply(request, completion_request(await _body(request)), CompletionBuilder)
+
+    def _listed(self, name: str) -> Json:
+        return listed_model(name, self._serving.status_of(name))
 
     async def _reply(
         self, request: web.Request, api_request: ApiRequest, kind: type[ResponseBuilder]

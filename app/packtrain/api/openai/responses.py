@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
+from packtrain.node.loading.model_state import ModelStatus, Ready
 from packtrain.protocol.runner import Piece, ToolCall, text_of
 
 Json = dict[str, Any]
@@ -106,8 +107,14 @@ class ChatBuilder(ResponseBuilder):
         return {"delta": {}}
 
 
-def listed_model(name: str) -> Json:
-    return {"id": name, "object": "model", "created": 0, "owned_by": "packtrain"}
+def listed_model(name: str, status: ModelStatus | None) -> Json:
+    """`context_length` is what a request may use. That is known only of a model that has been planned."""
+    entry = {"id": name, "object": "model", "created": 0, "owned_by": "packtrain", "loaded": False}
+    if status:
+        entry["context_length"] = status.longest_context
+    if status and isinstance(status.state, Ready):
+        entry |= {"loaded": True, "loaded_context_length": status.state.model.plan.options.context_length}
+    return entry
 
 
 def _choice(content: Json, finish_reason: str | None) -> Json:

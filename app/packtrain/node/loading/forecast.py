@@ -28,6 +28,8 @@ class Forecast(Struct, frozen=True):
     # What could be had instead.
     from_disk: Plan | None = None
     introduction: Introduction | None = None
+    # The names of the loaded models that would make room.
+    displaced: tuple[str, ...] = ()
 
 
 def foresee(snapshot: PoolSnapshot, placement: Placement) -> Forecast:
@@ -48,6 +50,7 @@ def foresee(snapshot: PoolSnapshot, placement: Placement) -> Forecast:
         matches=matches,
         from_disk=_from_disk(snapshot, placement) if plan.refusal else None,
         introduction=better_with_introduction(profile, sites, placement, plan),
+        displaced=() if plan.refusal else snapshot.displaced_by(plan, placement),
     )
 
 

@@ -2,26 +2,25 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from packtrain.errors import FaultError, PacktrainError
+from packtrain.errors import FaultError, PacktrainError, UnderestimateError
 from packtrain.node.events import (
+    ContextGrowing,
     Emit,
     LoadProgress,
-    ModelChanged,
     OriginalPlanAvailable,
     Recovering,
     RecoveryEnded,
     SwitchBackFailed,
 )
 from packtrain.node.loading.fault_count import FaultCount
+from packtrain.node.loading.growth import ContextRange, longest_possible
 from packtrain.node.loading.hosted_link import EjectedError, HostedLink
 from packtrain.node.loading.launcher import Launcher
 from packtrain.node.loading.model_state import (
@@ -30,104 +29,68 @@ from packtrain.node.loading.model_state import (
     ModelState,
     Ready,
     Reloading,
+    Runner,
     Unloaded,
     Waiting,
 )
-from packtrain.node.loading.recovery import MAX_FRUITLESS_FAULTS, Recovery, what_happened
+from packtrain.node.loading.recovery import MAX_FRUITLESS_FAULTS, LoadRequest, Recovery, what_happened
+from packtrain.node.loading.residents import StoppedError
+from packtrain.node.loading.resumed_reply import ResumedReply
+from packtrain.node.loading.shared_reload import SharedReload
 from packtrain.node.loading.snapshot import PoolSnapshot
 from packtrain.node.loading.speed_corrections import SpeedCorrections
 from packtrain.planning.advice import describe
-from packtrain.planning.values.computers import Site
 from packtrain.planning.values.plan import Plan
-from packtrain.processes.runner_session import RunnerSession, UnloadedError
+from packtrain.processes.runner_session import UnloadedError
 from packtrain.protocol.framing import Progress
+from packtrain.protocol.gate import HEARTBEAT_S, SILENCE_LIMIT_S
 from packtrain.protocol.hosting import Eject
-from packtrain.protocol.runner import (
-    OWNER,
-    STOPPED,
-    Done,
-    Generate,
-    Hold,
-    Holding,
-    PromptInfo,
-    Queued,
-    RejectedError,
-    ReplyEvent,
-    Token,
-    new_request_id,
-)
+from packtrain.protocol.runner import OWNER, Done, Generate, Hold, Holding, ReplyEvent, new_request_id
 from packtrain.system.awake import staying_awake
-from packtrain.system.tasks import Background, cancel, unless_set
+from packtrain.system.tasks import Background, unless_set
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-
-class StoppedError(Exception):
-    """The caller stopped its request while that was waiting."""
-
-
-@dataclass(frozen=True)
-class Runner:
-    """The runner that holds the model now."""
-
-    model: ActiveModel
-    session: RunnerSession
-    # Its node, as the planner saw it.
-    site: Site
+# How often a load is planned again after its dry run has found it too large.
+REPLANS = 3
 
 
-@dataclass
-class _Reply:
-    """What a caller has been given so far, from which each new runner goes on."""
+class _GaveWayError(FaultError):
+    """The runner was ended on purpose."""
 
-    request: Generate
-    # The wait for another's reply does not count.
-    started: float = field(default_factory=time.perf_counter)
-    tokens: list[int] = field(default_factory=list)
-    prompt: PromptInfo | None = None
-    first_token_s: float = 0.0
-    is_queued: bool = False
+    def __init__(self) -> None:
+        super().__init__("The model was unloaded", "load it again", kind="idle")
 
-    def rest(self, attempt: int) -> Generate:
-        request, most = self.request, self.request.sampling.max_tokens
-        return replace(
-            request,
-            id=f"{request.id}-{attempt}",
-            sampling=replace(request.sampling, max_tokens=most and most - len(self.tokens)),
-            reply_start=(*request.reply_start, *self.tokens),
-            earlier=self.prompt or request.earlier,
-        )
 
-    def whole(self, last_part: Done) -> Done:
-        first_token_s = self.first_token_s or last_part.first_token_s
-        return replace(last_part, tokens=len(self.tokens), first_token_s=first_token_s)
+class _MadeRoomError(_GaveWayError):
+    """It was ended for another model's sake."""
 
 
 class LoadedModel:
-    """A model that the user has asked for. It writes replies, and loads itself again after a fault."""
+    """A model that was asked for. It writes replies, and loads itself again whenever one needs that."""
 
     def __init__(
         self, recovery: Recovery, launcher: Launcher, corrections: SpeedCorrections, emit: Emit
     ) -> None:
         self.state: ModelState = Unloaded()
-        self.recovery = recovery
-        # A recovery finds another if the file has been replaced.
-        self.header = recovery.request.model.header
         self.runner: Runner | None = None
+        self.faults = FaultCount()
+        self.used_at = time.monotonic()
+        self.recovery = recovery
+        self._adopt(recovery.request)
+        self._residents = recovery.residents
         self._launcher = launcher
         self._corrections = corrections
         self._emit = emit
         # Why there is no runner.
         self._loss: PacktrainError = UnloadedError()
-        self._faults = FaultCount()
-        # Held while one runner gives way to the next.
-        self._reloading = asyncio.Lock()
-        # The latest reload that a request began, and how many requests wait for one.
-        self._reload: asyncio.Task[str] | None = None
-        self._awaiting_reload = 0
-        self._closed = asyncio.Event()
+        self._replies: list[ResumedReply] = []
+        # Held while one runner gives way to the next, and only in the model's turn.
+        self._changing = asyncio.Lock()
+        self._reload = SharedReload[str]()
+        self._has_runner, self._closed = asyncio.Event(), asyncio.Event()
         self._resources = contextlib.AsyncExitStack()
         self._listening, self._awaiting_return = Background(), Background()
 
@@ -135,54 +98,86 @@ class LoadedModel:
     def is_closed(self) -> bool:
         return self._closed.is_set()
 
-    async def load(self, snapshot: PoolSnapshot, plan: Plan) -> ActiveModel:
-        """Starts its first runner. If it fails, the model is closed."""
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._replies)
 
-        async def load() -> ActiveModel:
-            async with self._reloading:
+    @property
+    def has_begun_a_reply(self) -> bool:
+        return any(each.prompt for each in self._replies)
+
+    @property
+    def has_made_room(self) -> bool:
+        return isinstance(self.state, Lost) and isinstance(self._loss, _MadeRoomError)
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether a load has got past waiting for other models to make room."""
+        return self._changing.locked() and isinstance(self._loss, _GaveWayError)
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a recovery waits for a computer, for memory or for the user."""
+        return isinstance(self.state, Reloading) and isinstance(self.state.step, Waiting)
+
+    async def load(
+        self, snapshot: PoolSnapshot, plan: Plan, request_for: Callable[[Plan], LoadRequest], scope: str
+    ) -> None:
+        """Starts a runner as the user has now asked, in the caller's turn. `finish_loading` must follow."""
+
+        async def load(plan: Plan) -> None:
+            await self._awaiting_return.close()
+            for replans in range(REPLANS, -1, -1):
+                self._adopt(request_for(plan))
+                self._set_state(Unloaded())
                 try:
-                    return await self._start(snapshot, plan)
-                except FaultError:
-                    if not self.recovery.policy.recovers:
+                    await self._start(snapshot, plan, scope)
+                    return
+                except UnderestimateError:
+                    request = self.recovery.request
+                    plan = snapshot.allowing_for(request.excess).plan(self.recovery.placement)
+                    if not replans or plan.refusal:
                         raise
-                return await self._recover(time.monotonic(), is_first_load=True)
+                self._report(Progress("The model needs more memory than predicted; planning again", 0))
 
-        try:
-            return await self._unless_closed(load())
-        except BaseException:
-            await self.close(eject=None)
-            raise
+        async with self._closing_on_failure(), self._changing:
+            try:
+                await self._unless_closed(load(plan))
+            except BaseException as error:
+                if not (isinstance(error, FaultError) and self.recovery.policy.recovers):
+                    self._closed.set()  # before any request that waits for this load begins another
+                    raise
+
+    async def finish_loading(self) -> ActiveModel:
+        """Recovers from any fault in `load`. If either fails, the model is closed."""
+
+        async def recover() -> str:
+            if not self.runner:
+                await self._recover(OWNER, time.monotonic(), is_first_load=True)
+            return ""
+
+        async with self._closing_on_failure():
+            if not self.runner:
+                await self._reload.run(lambda: self._unless_closed(recover()), lambda: False)
+            if not self._last_seen:
+                raise UnloadedError
+            return self._last_seen
 
     async def generate(
         self, request: Generate, stop: asyncio.Event | None = None
     ) -> AsyncGenerator[ReplyEvent | RecoveryEnded, None]:
         """One reply, which ends with Done or raises. Setting `stop` ends it early, and so does closing it."""
-        reply, stop = _Reply(replace(request, id=new_request_id())), stop or asyncio.Event()
-        author, attempts = self.header, itertools.count(1)
-        while len(reply.tokens) != request.sampling.max_tokens:
-            if not (runner := self.runner):
-                try:
-                    if note := await unless_set(stop, self._reload_for(reply), StoppedError):
-                        yield RecoveryEnded(note)
-                except StoppedError:
-                    yield reply.whole(STOPPED)
-                    return
-                continue
-            if (reply.tokens or request.reply_start) and not self.header.is_same_as(author):
-                raise PacktrainError(
-                    f"The file of {self.header.name} has changed since this reply began",
-                    "ask again, for a reply from the new one",
-                )
-            author, events = self.header, runner.session.request(reply.rest(next(attempts)), stop)
-            with staying_awake(), self._outlasting(runner):
-                async with contextlib.aclosing(events):
-                    while not isinstance(event := await anext(events), Done):
-                        self._note(reply, event)
-                        yield event
-                self.learn_from(event)
-                yield reply.whole(event)
-                return
-        yield reply.whole(replace(STOPPED, ending="max_tokens"))
+        self._replies.append(reply := ResumedReply(self, request, stop or asyncio.Event()))
+        self._residents.publish()
+        try:
+            async with contextlib.aclosing(reply.events()) as events:
+                async for event in events:
+                    yield event
+        finally:
+            self._replies.remove(reply)
+            self.faults.end_reply(reply.request.id)
+            self.used_at = time.monotonic()
+            self._residents.publish()
 
     async def generate_once(self, request: Generate) -> list[ReplyEvent]:
         """All of a reply's events, for measuring: a fault is raised, and nothing is learnt from its speed."""
@@ -194,40 +189,73 @@ class LoadedModel:
             raise self._loss
         return self.runner
 
-    def learn_from(self, done: Done) -> None:
-        """Corrects later predictions by the speed of a reply that the runner has just written."""
-        if self.runner:
+    def learn_from(self, done: Done, started: float = float("inf")) -> None:
+        """Corrects later predictions by a reply's speed, unless another model has worked since it started."""
+        others = (each for each in self._residents.models if each is not self)
+        if self.runner and not any(each.is_busy or each.used_at > started for each in others):
             self._corrections.learn_from_reply(self.runner.model, self.runner.site, done)
 
     @contextlib.asynccontextmanager
-    async def between_replies(self, scope: str, stop: asyncio.Event) -> AsyncIterator[None]:
-        """Waits for the scope's turn in the runner's queue, and keeps other replies from beginning."""
+    async def between_replies(self, scope: str) -> AsyncIterator[None]:
+        """Waits until the runner has ended the replies that it has begun, and lets it begin no more."""
         async with contextlib.AsyncExitStack() as holding:
-            while True:
-                # A program waits for a reply that is being recovered. The user does not.
-                if not self.runner and scope != OWNER:
-                    await unless_set(stop, self._reload_for(None), StoppedError)
-                if not (runner := self.runner):
-                    break
-                events = runner.session.request(Hold(new_request_id(), scope), stop)
+            if runner := self.runner:
+                # A scope's earlier requests go before its Hold. So a model that was just loaded serves one,
+                # or two models could take each other's place for ever.
+                if self._replies and not any(each.is_being_written for each in self._replies):
+                    scope = self._replies[0].request.scope
+                events = runner.session.request(Hold(new_request_id(), scope), asyncio.Event())
                 holding.push_async_callback(events.aclose)
-                with self._outlasting(runner):
-                    while not isinstance(event := await anext(events), Holding | Done):
+                try:
+                    while not isinstance(await anext(events), Holding | Done):
                         pass
-                    if isinstance(event, Done):
-                        raise StoppedError
-                    break
+                except PacktrainError:
+                    if self.runner is runner:
+                        raise
             yield
 
-    async def restore(self) -> None:
-        """Loads the model as the user first asked for it. A reply goes on there."""
+    async def reload_for(self, reply: ResumedReply) -> str:
+        """The first reply to get here begins a reload for all, and is told what happened. The others wait."""
+        since = time.monotonic()
+
+        async def reload() -> str:
+            async with self._changing:
+                if self.runner:
+                    return ""
+            fault = self._loss
+            with self._settling():
+                model = await self._recover(reply.request.scope, since)
+            # Quietly attaching again, as after the laptop's sleep, is not worth a line.
+            return (
+                what_happened(fault, model.plan) if model and (reply.tokens or not model.was_running) else ""
+            )
+
+        return await self._share(reload, reply)
+
+    async def grow_for(self, reply: ResumedReply) -> str:
+        """Loads the model again with as long a context as the reply needs, if it can, and says so."""
+
+        async def grow() -> str:
+            if not self.context.length < reply.needed_tokens <= self.context.longest_to_try:
+                return ""
+            async with self._residents.turn():
+                before = self.context.length
+                with self._settling():
+                    await self._grow(reply)
+            after = self.context.length
+            return f"The context grew from {before:,} to {after:,} tokens." if after > before else ""
+
+        return await self._share(grow, reply)
+
+    async def restore(self, *, lets_replies_end: bool = False) -> None:
+        """Loads the model as the user first asked for it. Replies go on there."""
 
         async def restore() -> None:
-            async with self._reloading:
+            waiting = self.between_replies(OWNER) if lets_replies_end else contextlib.nullcontext()
+            async with self._residents.turn(), waiting, self._changing:
                 self._set_state(Reloading(self._last_seen, "restoring"))
                 with self._settling():
-                    found = await self.recovery.original_plan(self.runner.model if self.runner else None)
-                    await self._start(*found)
+                    await self._start(*await self.recovery.original_plan())
 
         await self._unless_closed(restore())
 
@@ -236,21 +264,30 @@ class LoadedModel:
         if isinstance(self.state, Reloading):
             self._set_state(replace(self.state, step=None))
 
+    async def make_room(self) -> None:
+        """Gives up its memory until the next request."""
+        async with self._changing:
+            if runner := self.runner:
+                self._loss = _MadeRoomError()
+                self._set_state(Lost(runner.model))
+                await self._end_runner(Eject(only_if_alone=True))
+
     async def close(self, eject: Eject | None) -> None:
         """Ends it for good. Without `eject`, a runner on another computer stays loaded there."""
         self._closed.set()
         await self._awaiting_return.close()
-        async with self._reloading:
+        async with self._changing:
             try:
                 await self._end_runner(eject)
             finally:
                 self._set_state(Unloaded())
 
-    def eject_for(self, snapshot: PoolSnapshot, plan: Plan) -> Eject | None:
-        """How the runner makes way for that load: a hosted one stays if the load would only attach to it."""
-        model = self.runner and self.runner.model
-        is_same = model and model.header.is_same_as(snapshot.model.header) and model.plan.loads_like(plan)
-        return None if is_same else Eject(only_if_alone=True)
+    def _adopt(self, request: LoadRequest) -> None:
+        self.recovery.request = request
+        # A recovery finds another if the file has been replaced.
+        self.header = request.model.header
+        ceiling = request.placement.context_length or self.header.profile.trained_context
+        self.context = ContextRange(request.context_length, ceiling)
 
     @property
     def _last_seen(self) -> ActiveModel | None:
@@ -259,14 +296,20 @@ class LoadedModel:
     async def _unless_closed(self, work: Awaitable[T]) -> T:
         return await unless_set(self._closed, work, UnloadedError)
 
-    @contextlib.contextmanager
-    def _outlasting(self, runner: Runner) -> Iterator[None]:
-        """Swallows the error that says that this runner has gone, if another may follow it."""
+    async def _share(self, reload: Callable[[], Awaitable[str]], reply: ResumedReply) -> str:
+        # A program that hangs up leaves a load running, since its next try would only repeat it.
+        return await self._reload.run(
+            lambda: self._unless_closed(reload()),
+            lambda: reply.request.scope != OWNER and not self.is_waiting,
+        )
+
+    @contextlib.asynccontextmanager
+    async def _closing_on_failure(self) -> AsyncIterator[None]:
         try:
             yield
-        except PacktrainError as error:
-            if isinstance(error, RejectedError) or self.is_closed or self.runner is runner:
-                raise
+        except BaseException:
+            await self.close(eject=None)
+            raise
 
     @contextlib.contextmanager
     def _settling(self) -> Iterator[None]:
@@ -278,97 +321,107 @@ class LoadedModel:
                 lost = Lost(self.state.model, *_alarm(self._loss))
                 self._set_state(Ready(self.runner.model) if self.runner else lost)
 
-    def _note(self, reply: _Reply, event: ReplyEvent) -> None:
-        if isinstance(event, Token):
-            reply.first_token_s = reply.first_token_s or time.perf_counter() - reply.started
-            reply.tokens.append(event.id)
-            self._faults.note_token()
-        elif isinstance(event, Progress):
-            self._faults.note_prompt(event.fraction)
-        elif isinstance(event, Queued):
-            reply.is_queued = True
-        elif isinstance(event, PromptInfo):
-            if reply.is_queued and not reply.prompt:
-                reply.started = time.perf_counter()
-            reply.prompt = replace(event, so_far=())
-            self._faults.begin_reply(reply.request.id)
+    async def _grow(self, reply: ResumedReply) -> None:
+        """A failed load leaves no runner, and the reply then has one loaded with the context as it was."""
+        for _ in range(REPLANS + 1):
+            # One reload serves all that are waiting for one, if the pool allows.
+            needs = {max(each.needed_tokens, reply.needed_tokens) for each in self._replies}
+            try:
+                found = await self.recovery.longer_plan(self.context, needs or {reply.needed_tokens})
+            except PacktrainError as error:
+                log.info("The context of %s cannot grow now: %s", self.header.name, error.cause)
+                # If a computer has gone, a recovery comes first, and then the reply asks again.
+                await self._listening.wait(SILENCE_LIMIT_S + HEARTBEAT_S)
+                if self.runner:
+                    self.context.note_refusal(self.context.length)
+                return
+            if not found:
+                log.info("The pool holds %d tokens for %s at most", self.context.longest, self.header.name)
+                return
+            lengths = self.context.length, found[1].options.context_length
+            log.info("Growing the context of %s from %d to %d tokens", self.header.name, *lengths)
+            self._emit(ContextGrowing(self.header.name, *lengths))
+            self._set_state(Reloading(self._last_seen, "growing"))
+            await self._awaiting_return.close()
+            try:
+                async with self._changing:
+                    model = await self._start(*found, reply.request.scope)
+            except UnderestimateError:
+                continue
+            except PacktrainError as error:
+                self.context.note_failed_load(was_fault=isinstance(error, FaultError))
+                if self.context.ceiling < reply.needed_tokens:
+                    return
+            else:
+                self.context.failed_loads = 0
+                self.recovery.request = replace(self.recovery.request, context_length=self.context.length)
+                self._awaiting_return.start(self._offer_original(model))
+                return
+        self.context.note_failed_load(was_fault=False)
 
-    async def _reload_for(self, reply: _Reply | None) -> str:
-        """The first reply to get here begins a reload for all, and is told what happened. The others wait.
+    async def _recover(self, scope: str, since: float, *, is_first_load: bool = False) -> ActiveModel | None:
+        """`since` is when the wait for it began, so that requests which wait together give up together.
 
-        They leave in the order that they came, so the reply that was cut is the first in the new runner.
+        It gives None if the user has loaded the model meanwhile.
         """
-        since = time.monotonic()
-
-        async def reload() -> str:
-            async with self._reloading:
-                if self.runner or not reply or self.is_closed:
-                    return ""
-                self._faults.begin_reply(reply.request.id)
-                fault = self._loss
-                with self._settling():
-                    model = await self._recover(since)
-                # Quietly attaching again, as after the laptop's sleep, is not worth a line.
-                return what_happened(fault, model.plan) if reply.tokens or not model.was_running else ""
-
-        self._awaiting_reload += 1
-        try:
-            while self._reload and not self._reload.done():
-                await asyncio.wait([self._reload])
-            self._reload = asyncio.create_task(self._unless_closed(reload()))
-            return await asyncio.shield(self._reload)
-        finally:
-            self._awaiting_reload -= 1
-            # A program that hangs up leaves a load running, since its next try would only repeat it.
-            is_waiting = isinstance(self.state, Reloading) and isinstance(self.state.step, Waiting)
-            is_unwanted = is_waiting or (reply and reply.request.scope == OWNER)
-            if self._reload and is_unwanted and not self._awaiting_reload:
-                await cancel(self._reload)
-
-    async def _recover(self, since: float, *, is_first_load: bool = False) -> ActiveModel:
-        """`since` is when the wait for it began, so that requests which wait together give up together."""
         cause = self._loss.cause
         await self._awaiting_return.close()
         while True:
             fault = self._loss
-            if (faults := self._faults.add(fault)) >= MAX_FRUITLESS_FAULTS:
+            faults = self.faults.add(fault, {each.request.id for each in self._replies})
+            if faults >= MAX_FRUITLESS_FAULTS:
                 log.info("Giving up on %s after %d faults in a row", self.header.name, faults)
+                self.faults.start_afresh()
                 raise PacktrainError(fault.problem.after("This keeps happening:"), lost=fault.lost)
             log.info("Recovering %s from fault %d in a row: %s", self.header.name, faults, fault.cause)
             problem, lost = _alarm(fault)
-            self._emit(Recovering(problem, lost))
+            self._emit(Recovering(problem, lost, self.header.name))
             self._set_state(Reloading(self._last_seen, "recovering", lost))
             # A device gets a second chance. After that, the rest are tried without it.
             suspects = fault.lost if faults > 1 else ()
             awaited = fault.lost if is_first_load and fault.kind == "stall" else ()
-            found = await self.recovery.wait_for_plan(cause, suspects, since, self._report, awaited)
-            with contextlib.suppress(PacktrainError):  # it is now the loss
-                model = await self._start(*found)
-                self._awaiting_return.start(self._offer_original(model))
-                return model
+            needed = max((each.needed_tokens for each in self._replies if each.prompt), default=0)
+            try:
+                async with self.recovery.plan_in_turn(
+                    cause, suspects, awaited, needed, since, self._report, self._has_runner
+                ) as found:
+                    with contextlib.suppress(PacktrainError):  # it is now the loss
+                        async with self._changing:
+                            model = await self._start(*found, scope)
+                        self._awaiting_return.start(self._offer_original(model))
+                        return model
+            except StoppedError:
+                return None
             since = time.monotonic()
 
     async def _offer_original(self, model: ActiveModel) -> None:
         with contextlib.suppress(UnloadedError):
             plan = await self._unless_closed(self.recovery.original_plan_once_back(model))
-            if plan and self._last_seen is model:
+            if not plan or self._last_seen is not model or self.has_made_room:
+                return
+            if self._residents.chosen is self:
                 self._emit(OriginalPlanAvailable(plan))
-                if self.recovery.policy.switches_back:
-                    await self._switch_back()
+            # Nobody is asked about a model that only programs use.
+            if self.recovery.policy.switches_back or self._residents.chosen is not self:
+                try:
+                    await self.restore(lets_replies_end=True)
+                except PacktrainError as error:
+                    self._emit(SwitchBackFailed(f"The first plan could not be had again. {error}"))
 
-    async def _switch_back(self) -> None:
-        try:
-            async with self.between_replies(OWNER, asyncio.Event()):
-                await self.restore()
-        except PacktrainError as error:
-            self._emit(SwitchBackFailed(f"The first plan could not be had again. {error}"))
-
-    async def _start(self, snapshot: PoolSnapshot, plan: Plan) -> ActiveModel:
-        """Starts a runner, in place of any that there is."""
-        await self._end_runner(self.eject_for(snapshot, plan))
-        started, model = time.perf_counter(), snapshot.model
+    async def _start(self, snapshot: PoolSnapshot, plan: Plan, scope: str = OWNER) -> ActiveModel:
+        """Starts a runner, in place of any that there is and of the models that are in its way."""
+        model, placement = snapshot.model, self.recovery.placement
+        leaving = snapshot.displaced_by(plan, placement)
+        await self._residents.make_room(leaving, model.header.name, scope, self._report)
+        # A hosted runner stays if the load would only attach to it.
+        old = self.runner and self.runner.model
+        is_same = old and old.header.is_same_as(model.header) and old.plan.loads_like(plan)
+        self._loss = _GaveWayError()
+        await self._end_runner(None if is_same else Eject(only_if_alone=True))
+        started, length = time.perf_counter(), plan.options.context_length
         log.info("Loading %s: %s", model.header.name, describe(plan))
         self._report(Progress("Starting the engine", 0))
+        self._listening.start(self._find_longest_context(snapshot, length))
         try:
             with staying_awake():
                 launch = self._launcher.launch(model, plan, self._report)
@@ -376,9 +429,12 @@ class LoadedModel:
         except PacktrainError as error:
             log.info("The load of %s failed: %s", model.header.name, error.cause)
             self._launcher.note_failure(plan, error, was_loaded=False)
+            if isinstance(error, UnderestimateError):
+                self.recovery.request.excess.update(error.excess)
             self._loss = error
             raise
         loaded, seconds = session.loaded, time.perf_counter() - started
+        self.context.length = length
         self.header = replace(model.header, content_id=loaded.content_id or model.header.content_id)
         active = ActiveModel(
             self.header,
@@ -395,15 +451,29 @@ class LoadedModel:
             "%s %s in %.1f s", "Attached to" if loaded.was_running else "Loaded", self.header.name, seconds
         )
         site = next(each for each in snapshot.sites if each.name == plan.layout.runs_on)
-        self.runner, self._loss = Runner(active, session, site), UnloadedError()
+        self.runner, self._loss, self.used_at = (
+            Runner(active, session, site),
+            UnloadedError(),
+            time.monotonic(),
+        )
+        self._has_runner.set()
         self._listening.start(self._listen(self.runner))
-        self._faults.note_loaded()
+        self.faults.note_loaded()
         self._corrections.learn_from_load(active)
         self._set_state(Ready(active))
         return active
 
+    async def _find_longest_context(self, snapshot: PoolSnapshot, length: int) -> None:
+        """For those who ask. It passes while the runner starts."""
+        with contextlib.suppress(PacktrainError):
+            if length < self.context.ceiling:
+                placement = self.recovery.placement
+                self.context.in_pool = await asyncio.to_thread(longest_possible, snapshot, placement, length)
+                self._residents.publish()
+
     async def _end_runner(self, eject: Eject | None) -> None:
         runner, self.runner = self.runner, None
+        self._has_runner.clear()
         await self._listening.close()
         try:
             if runner and eject and isinstance(runner.session.stream, HostedLink):
@@ -417,6 +487,7 @@ class LoadedModel:
         except PacktrainError as error:
             log.info("Lost %s (%s): %s", self.header.name, error.kind, error.cause)
             self.runner, self._loss = None, error
+            self._has_runner.clear()
             self._launcher.note_failure(runner.model.plan, error, was_loaded=True)
             if isinstance(error, EjectedError) or not self.recovery.policy.recovers:
                 self._closed.set()
@@ -427,17 +498,16 @@ class LoadedModel:
 
     def _report(self, step: Progress | Waiting) -> None:
         if isinstance(step, Progress):
-            self._faults.note_step(step)
-        elif self._reload and not self._awaiting_reload:
-            self._reload.cancel()  # nobody is left to wait for a computer
+            self.faults.note_step(step)
+        else:
+            self._reload.cancel_if_abandoned()  # nobody is left to wait for a computer
         if isinstance(self.state, Reloading):
             self._set_state(replace(self.state, step=step))
         self._emit(LoadProgress(step) if isinstance(step, Progress) else step)
 
     def _set_state(self, state: ModelState) -> None:
-        if state != self.state:
-            self.state = state
-            self._emit(ModelChanged(state))
+        self.state = state
+        self._residents.publish()
 
 
 def _alarm(error: PacktrainError) -> tuple[str, tuple[str, ...]]:

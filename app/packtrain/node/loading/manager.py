@@ -1,8 +1,9 @@
-"""Which model is loaded, and the way of every request to it."""
+"""Which models are loaded, and the way of every request to its own."""
 
 import asyncio
 import contextlib
 import logging
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,16 +11,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from packtrain.errors import PacktrainError, UnderestimateError
+from packtrain.errors import PacktrainError
 from packtrain.models.library import FoundModel
 from packtrain.node.computers.pool import Pool
 from packtrain.node.events import Emit, LoadProgress, RecoveryEnded
 from packtrain.node.library.finder import ModelFinder
 from packtrain.node.loading.launcher import Launcher
-from packtrain.node.loading.loaded_model import LoadedModel, StoppedError
-from packtrain.node.loading.model_state import ActiveModel, ModelState, Reloading, Unloaded, Waiting
+from packtrain.node.loading.loaded_model import LoadedModel
+from packtrain.node.loading.model_state import ActiveModel, ModelState, Unloaded, asks_for_transfer
 from packtrain.node.loading.recovery import LoadRequest, Recovery, RecoveryPolicy
+from packtrain.node.loading.residents import Residents, StoppedError
 from packtrain.node.loading.saved_placements import SavedPlacements
+from packtrain.node.loading.shared_reload import SharedReload
 from packtrain.node.loading.snapshot import PoolSnapshot, SnapshotTaker
 from packtrain.node.loading.speed_corrections import SpeedCorrections
 from packtrain.planning.values.plan import Placement, Plan
@@ -33,8 +36,6 @@ from packtrain.system.tasks import unless_set
 log = logging.getLogger(__name__)
 
 EJECT_DEADLINE_S = 15.0
-# How often a load is planned again after its dry run has found it too large.
-REPLANS = 3
 MOST_WAITING_FOR_ONE = 32
 MOST_WAITING = 128
 
@@ -61,10 +62,23 @@ class PlannedLoad(NamedTuple):
     placement: Placement
 
 
+@dataclass(eq=False)
+class _Admitted:
+    """A request for a reply, or the user's for a load, that has not ended."""
+
+    scope: str
+    # Its model, once that is known.
+    name: str = ""
+    has_begun: bool = False
+    # A backlog must not take back the memory that the user has freed.
+    is_ejected: bool = False
+
+
 @dataclass
 class ModelManager:
-    """Plans and loads models, one at a time, and passes requests on to the one that they are for.
+    """Plans and loads models, and passes each request on to the one that it is for.
 
+    `current`, `name`, `state` and `active` tell of the model that the user chose, which no program changes.
     Cancel the task that awaits a method to cancel its work.
     """
 
@@ -78,18 +92,18 @@ class ModelManager:
 
     def __post_init__(self) -> None:
         self.policy = RecoveryPolicy()
-        # The latest, which may have been closed since.
-        self._model: LoadedModel | None = None
-        # Held while one model gives way to the next.
-        self._switching = asyncio.Lock()
-        self._ejections = 0
-        # The scope of each request that has not ended, the oldest first.
-        self._admitted: list[str] = []
+        self.residents = Residents(self.emit)
+        # The oldest first.
+        self._admitted: list[_Admitted] = []
+        # By the model's name, the loads that programs have asked for.
+        self._asked_for = defaultdict[str, SharedReload[None]](SharedReload)
+        self._being_planned = ""
 
     @property
     def current(self) -> LoadedModel | None:
         """The model that is loaded, is being loaded, or will be again for the next request."""
-        return self._model if self._model and not self._model.is_closed else None
+        chosen = self.residents.chosen
+        return chosen if chosen and not chosen.is_closed else None
 
     @property
     def name(self) -> str:
@@ -97,31 +111,26 @@ class ModelManager:
 
     @property
     def state(self) -> ModelState:
-        return self._model.state if self._model else Unloaded()
+        return self.residents.chosen.state if self.residents.chosen else Unloaded()
 
     @property
     def active(self) -> ActiveModel | None:
-        """What a runner holds at this moment."""
-        return self._model.runner.model if self._model and self._model.runner else None
+        """What its runner holds at this moment."""
+        return self.current.runner.model if self.current and self.current.runner else None
 
     @property
     def can_reply(self) -> bool:
-        """Whether there is a model, or a load is about to bring one."""
-        return bool(self.current) or self._switching.locked()
+        return self.current is not None
 
     @property
     def is_asking(self) -> bool:
         """Whether a recovery waits for `agree_to_transfer`."""
-        step = self.state.step if isinstance(self.state, Reloading) else None
-        return isinstance(step, Waiting) and step.proposal is not None
+        return asks_for_transfer(self.state)
 
     @property
     def waiting(self) -> list[str]:
-        """The scope of each request but the one that is being served."""
-        scopes, served = list(self._admitted), self._served_scope
-        if scopes:
-            scopes.remove(served if served in scopes else scopes[0])
-        return scopes
+        """The scope of each request that has not begun."""
+        return [each.scope for each in self._admitted if not each.has_begun]
 
     def require_model(self) -> LoadedModel:
         if not self.current:
@@ -129,33 +138,54 @@ class ModelManager:
         return self.current
 
     async def take_snapshot(
-        self, model: FoundModel, placement: Placement, *, everyone: bool = False
+        self, model: FoundModel, placement: Placement, *, everyone: bool = False, for_program: bool = False
     ) -> PoolSnapshot:
-        """The pool as a load of this model would find it: what the loaded one holds counts as free."""
-        return await self.snapshots.take_snapshot(model, placement, self.active, everyone=everyone)
+        """The pool as a load of this model would find it. For a program's, the chosen one makes room last."""
+        loaded = self.residents.loaded(favours_chosen=for_program)
+        return await self.snapshots.take_snapshot(model, placement, loaded, everyone=everyone)
 
-    async def plan(self, model: FoundModel | str, placement: Placement) -> PlannedLoad:
+    async def plan(
+        self, model: FoundModel | str, placement: Placement, *, for_program: bool = False
+    ) -> PlannedLoad:
         """Surveys the pool and plans. Look at the plan's `refusal` for a model that does not fit."""
         if isinstance(model, str):
             model = await self.models.open(model, placement.run_on)
-        return await _planned(await self.take_snapshot(model, placement), placement)
+        return await _planned(await self.take_snapshot(model, placement, for_program=for_program), placement)
 
     async def load(self, planned: PlannedLoad, on_begin: Callable[[], object] = lambda: None) -> ActiveModel:
-        """Loads a model for the user. It lets a program's reply end, unless that is waiting for a computer.
+        """Loads the model that the user has chosen. If that fails, the one before it is chosen again.
 
-        The model before it stays as it is until `on_begin` is called.
+        Any model of the same name stays as it is until `on_begin` is called, and its replies end first.
         """
-        with self._admitting(OWNER):
-            async with contextlib.AsyncExitStack() as stack:
-                if self.current and self._served_scope not in (None, OWNER):
-                    self.emit(LoadProgress(Progress("Waiting for a reply to another program to end", 0)))
-                    with contextlib.suppress(PacktrainError):
-                        await stack.enter_async_context(self.current.between_replies(OWNER, asyncio.Event()))
-                on_begin()
-                if self.current and self._switching.locked() and not self.active:
-                    await self.current.close(eject=None)  # another load, which may be waiting for a computer
-                async with self._switching:
-                    return await self._replace(planned)
+        snapshot, _, placement = planned
+        before, model = self.residents.chosen, None
+        with self._admitting(OWNER, snapshot.model.header.name) as request:
+            try:
+                async with self.residents.turn(), contextlib.AsyncExitStack() as holding:
+                    if snapshot.loaded != self.residents.loaded(favours_chosen=False):
+                        planned = await self.plan(snapshot.model, placement)
+                    if (same := self.residents.named(request.name)) and not planned.plan.refusal:
+                        if same.is_busy:
+                            self.emit(LoadProgress(Progress("Waiting for a reply to end", 0)))
+                        await holding.enter_async_context(same.between_replies(OWNER))
+                    before, model = self.residents.chosen, self._model_for(planned, request)
+                    on_begin()
+                    self.residents.choose(model)
+                    await self._load(model, planned, OWNER)
+                active = await model.finish_loading()
+            except BaseException:
+                if model and self.residents.chosen is model:
+                    self.residents.choose(before)
+                raise
+        await self.residents.drop_unwanted()
+        return active
+
+    async def choose(self, name: str) -> None:
+        """Has the chat use a model that is loaded already."""
+        if not (model := self.residents.named(name)):
+            raise UnloadedError
+        self.residents.choose(model)
+        await self.residents.drop_unwanted()
 
     async def load_and_remember(
         self,
@@ -176,63 +206,56 @@ class ModelManager:
         scope: str,
         request_for: Callable[[ModelHeader], Generate],
         stop: asyncio.Event,
-        name: str = "",
-        plan_load: Callable[[], Awaitable[PlannedLoad]] | None = None,
+        name_of_model: Callable[[], str] | None = None,
+        plan_load: Callable[[str], Awaitable[PlannedLoad]] | None = None,
     ) -> AsyncGenerator[ReplyEvent | RecoveryEnded, None]:
-        """One reply from the model of that name, or from the one in use. `plan_load` is for one not loaded.
+        """One reply, from the chosen model unless another is named. `plan_load` is for one not loaded.
 
-        The model may be replaced while the request waits, so `request_for` may be called more than once.
+        The model may go while the request waits, so each of those may be called more than once.
         """
-        ejections, has_begun = self._ejections, False
-        with self._admitting(scope):
-            if self._switching.locked():
-                yield Queued()
-            while True:
+        with self._admitting(scope) as request:
+            while not request.is_ejected:
+                request.name = name_of_model() if name_of_model else self.name
+                model = self.residents.named(request.name)
+                if not model and not plan_load:
+                    break
+                if not model or model.state == Unloaded():
+                    yield Queued()
                 try:
-                    while self._switching.locked():
-                        await unless_set(stop, self.settle(), StoppedError)
-                    if stop.is_set():
-                        raise StoppedError
-                    if not self.current or name not in ("", self.name):
-                        # After an Eject, a backlog must not take back the memory that the user has freed.
-                        if not plan_load or (self._ejections != ejections and not self.current):
-                            break
-                        await self._switch(scope, plan_load, stop)
-                    model = self.require_model()
-                    events = model.generate(replace(request_for(model.header), scope=scope), stop)
-                    async with contextlib.aclosing(events):
-                        async for event in events:
-                            has_begun = has_begun or isinstance(event, PromptInfo)
-                            yield event
-                    return
+                    if not model and plan_load:
+                        await unless_set(stop, self._load_for(request, plan_load), StoppedError)
+                    elif model:
+                        events = model.generate(replace(request_for(model.header), scope=scope), stop)
+                        async with contextlib.aclosing(events):
+                            async for event in events:
+                                request.has_begun |= isinstance(event, PromptInfo)
+                                yield event
+                        return
                 except StoppedError:
                     yield STOPPED
                     return
                 except UnloadedError:
-                    if has_begun:
+                    if request.has_begun:
                         raise
         raise UnloadedError
-
-    async def settle(self) -> None:
-        """Waits for any load that is under way."""
-        async with self._switching:
-            return
 
     async def restore(self) -> None:
         """Switches back to the plan that the model had before a recovery."""
         await self.require_model().restore()
 
-    async def agree_to_transfer(self) -> None:
-        """Answers a Waiting that has a proposal."""
-        if self.is_asking:
-            self.require_model().agree_to_transfer()
+    async def agree_to_transfer(self, name: str = "") -> None:
+        """Answers a Waiting that has a proposal: that model's, or the chosen one's."""
+        if (model := self.residents.named(name or self.name)) and asks_for_transfer(model.state):
+            model.agree_to_transfer()
 
-    async def eject(self) -> None:
-        await self._close(Eject())
+    async def eject(self, name: str = "") -> None:
+        """Unloads that model, or the chosen one, at once. Its requests end with an error."""
+        await self._close([name or self.name], Eject())
 
     async def close(self) -> None:
-        """Unloads the model, unless it runs on another computer, where it stays loaded."""
-        await self._close(eject=None)
+        """Unloads all models, except those that run on other computers, where they stay loaded."""
+        names = {each.name for each in self._admitted} | {each.header.name for each in self.residents.models}
+        await self._close(list(names), eject=None)
 
     async def eject_from(self, name: str | None = None) -> list[tuple[str, str]]:
         """Unloads what runs for us on that computer, or on any. Returns computers' and models' names."""
@@ -249,70 +272,83 @@ class ModelManager:
         ]
 
     async def remove_server(self, address: str) -> str:
-        """Also ejects a model that has, or is waiting to have, layers there. Returns the server's name."""
+        """Also ejects the models that have, or wait to have, layers there. Returns the server's name."""
         name = self.pool.servers.remove(address)
-        wanted = [each.name for each in self.current.recovery.request.lenders] if self.current else []
-        if name in wanted or self.pool.servers.get(name).is_held:
-            await self.eject()
+        for model in self.residents.models:
+            wanted = [each.name for each in model.recovery.request.lenders]
+            if name in wanted or (model.runner and name in model.runner.model.plan.layout.servers):
+                await self.eject(model.header.name)
         self.pool.publish()
         return name
 
-    @property
-    def _served_scope(self) -> str | None:
-        return self._model.runner.session.served_scope if self._model and self._model.runner else None
-
     @contextlib.contextmanager
-    def _admitting(self, scope: str) -> Iterator[None]:
-        """Counts a request against the limits. The user, who waits for one thing at a time, has none."""
+    def _admitting(self, scope: str, name: str = "") -> Iterator[_Admitted]:
+        """Counts a request against the limits. The user has none."""
         waiting = self.waiting
         if scope != OWNER and (len(waiting) >= MOST_WAITING or waiting.count(scope) >= MOST_WAITING_FOR_ONE):
             log.info("Turned a program's request away, as %d are waiting", len(waiting))
             raise QueueFullError
-        self._admitted.append(scope)
+        self._admitted.append(request := _Admitted(scope, name))
         try:
-            yield
+            yield request
         finally:
-            self._admitted.remove(scope)
+            self._admitted.remove(request)
 
-    async def _switch(
-        self, scope: str, plan_load: Callable[[], Awaitable[PlannedLoad]], stop: asyncio.Event
-    ) -> None:
-        """Loads a program's model when its turn comes. Raises UnloadedError if another change came first."""
-        before = self._model, self._ejections
-        turn = self.current.between_replies(scope, stop) if self.current else contextlib.nullcontext()
-        async with turn, self._switching:
-            planned = await plan_load() if before == (self._model, self._ejections) else None
-            if not planned or before != (self._model, self._ejections):
-                raise UnloadedError
-            await self._replace(planned)
+    async def _load_for(self, request: _Admitted, plan_load: Callable[[str], Awaitable[PlannedLoad]]) -> None:
+        """Loads a model once, for all the requests that name it."""
+        name = request.name
 
-    async def _replace(self, planned: PlannedLoad) -> ActiveModel:
-        """Closes the loaded model and loads the planned one. One that does not fit changes nothing."""
-        snapshot, plan, placement = planned
-        if plan.refusal:
-            raise PacktrainError(plan.refusal)
+        async def load() -> None:
+            if self.residents.named(name):
+                return
+            async with self.residents.turn():
+                if self.residents.named(name) or request.is_ejected:
+                    return
+                self._being_planned = name
+                try:
+                    planned = await plan_load(name)
+                finally:
+                    self._being_planned = ""
+                model = self._model_for(planned, request)
+                await self._load(model, planned, request.scope)
+            await model.finish_loading()
+
+        def is_worth_finishing() -> bool:
+            """A program that hangs up leaves a load running, since its next try would only repeat it."""
+            model = self.residents.named(name)
+            return self._being_planned == name or bool(model and model.is_starting)
+
+        await self._asked_for[name].run(load, is_worth_finishing)
+
+    def _model_for(self, planned: PlannedLoad, request: _Admitted) -> LoadedModel:
+        """The one of that name, or a new one. A plan that does not fit changes nothing."""
+        if planned.plan.refusal:
+            raise PacktrainError(planned.plan.refusal)
+        if request.is_ejected:
+            raise UnloadedError
+        if not (model := self.residents.named(planned.snapshot.model.header.name)):
+            wanted = LoadRequest.of(*planned, {}, self.pool, self.placements)
+            recovery = Recovery(
+                wanted, self.policy, self.snapshots, self.models, self.placements, self.residents
+            )
+            self.residents.add(model := LoadedModel(recovery, self.launcher, self.corrections, self.emit))
+        return model
+
+    async def _load(self, model: LoadedModel, planned: PlannedLoad, scope: str) -> None:
+        snapshot, first_plan, placement = planned
         excess: dict[str, int] = {}
-        replans, ejections = 0, self._ejections
-        while True:
-            request = LoadRequest.of(snapshot, plan, placement, excess, self.pool, self.placements)
-            if self._model:
-                await self._model.close(self._model.eject_for(snapshot, plan))
-            if self._ejections != ejections:
-                raise UnloadedError
-            recovery = Recovery(request, self.policy, self.snapshots, self.models, self.placements)
-            self._model = LoadedModel(recovery, self.launcher, self.corrections, self.emit)
-            try:
-                return await self._model.load(snapshot, plan)
-            except UnderestimateError as error:
-                excess, replans = excess | error.excess, replans + 1
-                if replans > REPLANS or (plan := snapshot.allowing_for(excess).plan(placement)).refusal:
-                    raise
-            self.emit(LoadProgress(Progress("The model needs more memory than predicted; planning again", 0)))
 
-    async def _close(self, eject: Eject | None) -> None:
-        self._ejections += 1
-        if self._model:
-            await self._model.close(eject)
+        def request_for(plan: Plan) -> LoadRequest:
+            return LoadRequest.of(snapshot, plan, placement, excess, self.pool, self.placements)
+
+        await model.load(snapshot, first_plan, request_for, scope)
+
+    async def _close(self, names: list[str], eject: Eject | None) -> None:
+        for request in self._admitted:
+            request.is_ejected |= request.name in names
+        await asyncio.gather(
+            *(each.close(eject) for each in self.residents.models if each.header.name in names)
+        )
 
 
 async def _planned(snapshot: PoolSnapshot, placement: Placement) -> PlannedLoad:

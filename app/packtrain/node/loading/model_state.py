@@ -1,12 +1,15 @@
 """The states of a model: Unloaded, then Ready, and after a fault Lost and Reloading until Ready again."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
 
 from packtrain.errors import Problem
 from packtrain.planning.cost.memory import counted_as_used
+from packtrain.planning.values.computers import Site
 from packtrain.planning.values.plan import Plan
+from packtrain.processes.runner_session import RunnerSession
 from packtrain.protocol.content import Transfer
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
@@ -34,6 +37,16 @@ class ActiveModel(Struct, frozen=True):
         return counted_as_used(self.plan, {each.id: each.memory for each in self.placed})
 
 
+@dataclass(frozen=True)
+class Runner:
+    """The runner that holds a model now."""
+
+    model: ActiveModel
+    session: RunnerSession
+    # Its node, as the planner saw it.
+    site: Site
+
+
 class Waiting(Struct, frozen=True):
     """Why recovery cannot go on yet. With a `proposal`, it could if the user agrees to a long transfer."""
 
@@ -54,7 +67,10 @@ class Ready(Struct, frozen=True):
 
 
 class Lost(Struct, frozen=True):
-    """Its runner has gone, and the next request loads it again. There is no `problem` if it was only idle."""
+    """Its runner has gone, and the next request loads it again.
+
+    There is no `problem` if it was only idle, or made room for another model.
+    """
 
     model: ActiveModel
     problem: str = ""
@@ -63,13 +79,31 @@ class Lost(Struct, frozen=True):
 
 
 class Reloading(Struct, frozen=True):
-    """It is being loaded again: after a fault, or to switch back to its first plan."""
+    """It is being loaded again: after a fault, to switch back to its first plan, or with a longer context."""
 
     # As it last was. None if the fault came in its first load.
     model: ActiveModel | None
-    reason: Literal["recovering", "restoring"]
+    reason: Literal["recovering", "restoring", "growing"]
     lost: tuple[str, ...] = ()
     step: Progress | Waiting | None = None
 
 
 ModelState = Unloaded | Ready | Lost | Reloading
+
+
+class ModelStatus(Struct, frozen=True):
+    """One of a node's models, as a front end lists it. It is Unloaded until its first load has ended."""
+
+    name: str
+    state: ModelState
+    # What its context can grow to, in tokens.
+    longest_context: int
+    # The chat uses it, and so does a request that names no model.
+    is_chosen: bool = False
+    is_busy: bool = False
+
+
+def asks_for_transfer(state: ModelState) -> bool:
+    """Whether a recovery waits for the user to agree to one."""
+    step = state.step if isinstance(state, Reloading) else None
+    return isinstance(step, Waiting) and step.proposal is not None

@@ -1,15 +1,16 @@
-"""Finds a plan after a fault: as the user asked for the model, or on what is left of what they allowed."""
+"""Plans a model's later loads: as the user asked for it, or on what is left of what they allowed."""
 
 import asyncio
 import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError, Problem
@@ -18,7 +19,9 @@ from packtrain.node.computers.lender import Lender
 from packtrain.node.computers.pool import Pool
 from packtrain.node.computers.stock_server import StockServer
 from packtrain.node.library.finder import ModelFinder
+from packtrain.node.loading.growth import ContextRange, longer_plan, longest_possible, with_headroom
 from packtrain.node.loading.model_state import ActiveModel, Waiting
+from packtrain.node.loading.residents import Residents
 from packtrain.node.loading.saved_placements import SavedPlacements
 from packtrain.node.loading.snapshot import PoolSnapshot, SnapshotTaker
 from packtrain.planning.advice import format_duration
@@ -55,13 +58,14 @@ class RecoveryPolicy:
     recovers: bool = True
 
 
-@dataclass(frozen=True)
-class LoadRequest:
-    """What the user had loaded. It stands until they eject it or load another, whatever is lost meanwhile."""
+class LoadRequest(Struct, frozen=True):
+    """What the user had loaded. It stands until they eject it or load it anew, whatever is lost meanwhile."""
 
     model: FoundModel
-    # With nodes named by identity, and the context that the first plan chose.
+    # With nodes named by identity.
     placement: Placement
+    # As the first plan chose it, or as it has grown since.
+    context_length: int
     # The other computers in the first plan.
     lenders: tuple[Lender | StockServer, ...]
     # By device id, the memory that dry runs have needed beyond the planner's figures.
@@ -79,14 +83,13 @@ class LoadRequest:
         pool: Pool,
         placements: SavedPlacements,
     ) -> Self:
-        context = plan.options.context_length
-        settled = replace(spelled_out(placement, snapshot.devices), context_length=context)
+        settled = placements.by_identity(spelled_out(placement, snapshot.devices))
         nodes = dict.fromkeys(each.node for each in plan.layout.devices if each.node != LOCAL)
         others = map(pool.member, nodes)
-        return cls(snapshot.model, placements.by_identity(settled), tuple(others), excess, [plan])
+        return cls(snapshot.model, settled, plan.options.context_length, tuple(others), excess, [plan])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recovery:
     """The plans by which one model can be loaded again. It loads nothing itself."""
 
@@ -95,40 +98,40 @@ class Recovery:
     snapshots: SnapshotTaker
     models: ModelFinder
     placements: SavedPlacements
+    residents: Residents
     # Set when the user agrees to a proposal.
     agreed: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def wait_for_plan(
+    @property
+    def placement(self) -> Placement:
+        return self.placements.by_name(self.request.placement)
+
+    @contextlib.asynccontextmanager
+    async def plan_in_turn(
         self,
         cause: str,
         suspects: tuple[str, ...],
+        awaited: tuple[str, ...],
+        needed_tokens: int,
         since: float,
         on_waiting: Callable[[Waiting], object],
-        awaited: tuple[str, ...] = (),
-    ) -> tuple[PoolSnapshot, Plan]:
-        """The best plan that fits and needs no long transfer, without the `suspects` if there is one.
+        stop: asyncio.Event,
+    ) -> AsyncIterator[tuple[PoolSnapshot, Plan]]:
+        """Waits for a plan that fits and needs no long transfer, and holds the turn to load it.
 
-        The computers of the `awaited` devices get a little time to come back first.
+        It does without the `suspects` if it can. The computers of the `awaited` devices get a little time to
+        come back first. Other models may load while it waits.
         """
         shown, patience_s = None, self.policy.patience_s
         grace_s = GRACE_S if patience_s is None else min(GRACE_S, patience_s / 2)
         self.agreed.clear()
         while True:
-            try:
-                snapshot, plan = await self._best(
-                    suspects, awaited if time.monotonic() - since < grace_s else ()
-                )
-                if self.agreed.is_set():
-                    self.request.agreed.append(plan)
-                if plan.cost.transfer_s <= ASK_ABOVE_S or any(
-                    _sends_no_more(plan, each) for each in self.request.agreed
-                ):
-                    return snapshot, plan
-                size, duration = format_size(plan.cost.transfer_bytes), format_duration(plan.cost.transfer_s)
-                reason = Problem(f"Going on now would mean sending {size}, which takes about {duration}.")
-                waiting = Waiting(reason, plan)
-            except PacktrainError as error:
-                waiting = Waiting(error.problem)
+            async with self.residents.turn(stop):
+                is_early = time.monotonic() - since < grace_s
+                waiting = await self._look(suspects, awaited if is_early else (), needed_tokens)
+                if not isinstance(waiting, Waiting):
+                    yield waiting
+                    return
             if patience_s is not None and time.monotonic() - since >= patience_s:
                 late = f"{cause}, and the model was not back within {patience_s:.0f} s."
                 raise PacktrainError(waiting.reason.after(late))
@@ -140,10 +143,11 @@ class Recovery:
                     self.agreed.wait() if waiting.proposal else asyncio.Future(), LOOK_EVERY_S
                 )
 
-    async def original_plan(self, replacing: ActiveModel | None) -> tuple[PoolSnapshot, Plan]:
+    async def original_plan(self) -> tuple[PoolSnapshot, Plan]:
         """A plan for just what the user asked for. Raises if there is none."""
-        snapshot, placement = await self._take_snapshot(replacing)
-        if (plan := snapshot.plan(placement)).refusal:
+        snapshot = await self._take_snapshot()
+        placement = replace(self.placement, context_length=self.request.context_length)
+        if (plan := await asyncio.to_thread(snapshot.plan, placement)).refusal:
             raise PacktrainError(plan.refusal)
         return snapshot, plan
 
@@ -153,40 +157,99 @@ class Recovery:
             await asyncio.sleep(RETURN_LOOK_EVERY_S)
             if await self.snapshots.pool.are_usable(away):
                 with contextlib.suppress(PacktrainError):
-                    _, plan = await self.original_plan(model)
+                    _, plan = await self.original_plan()
                     return plan if any(_uses(plan, each) for each in away) else None
         return None
 
-    async def _best(self, suspects: tuple[str, ...], awaited: tuple[str, ...]) -> tuple[PoolSnapshot, Plan]:
-        snapshot, placement = await self._take_snapshot(None)
-        for name, problem in snapshot.absent:
-            if name in map(node_named_in, awaited):
-                raise PacktrainError(problem.after(f"Waiting a little for {name}, to go on with the load."))
-        without_suspects = _fallbacks(snapshot, placement, suspects) if suspects else ()
-        for each in (*without_suspects, placement, *_fallbacks(snapshot, placement)):
-            with contextlib.suppress(PacktrainError):
-                if not (plan := snapshot.plan(each)).refusal:
-                    return snapshot, plan
-        if snapshot.absent:
-            names, problems = zip(*snapshot.absent, strict=True)
-            rest = "the rest of your choice" if placement.excluded or placement.split else "the rest"
-            waiting = f"Waiting for {' or '.join(names)}, as {rest} cannot hold the model."
-            raise PacktrainError(problems[0].after(waiting))
-        raise PacktrainError(f"Waiting for memory. {snapshot.plan(placement).refusal}")
+    async def longer_plan(
+        self, context: ContextRange, needs: Collection[int]
+    ) -> tuple[PoolSnapshot, Plan] | None:
+        """A plan for as many of those lengths as can be had. Without one, `context` is told what can."""
+        snapshot, wanted = await self._take_snapshot(), self.placement
 
-    async def _take_snapshot(self, replacing: ActiveModel | None) -> tuple[PoolSnapshot, Placement]:
-        request, model = self.request, self.request.model
+        def find() -> Plan | int:
+            candidates = (wanted, *_fallbacks(snapshot, wanted))
+            placement = next((each for each in candidates if _fitting(snapshot, each, context.length)), None)
+            if not placement:
+                raise _why_none_fits(snapshot, replace(wanted, context_length=context.length))
+            most = longest_possible(snapshot, placement, context.length)
+            if not (possible := [each for each in needs if each <= most]):
+                return most
+            return longer_plan(snapshot, placement, max(possible), most) or context.length
+
+        if isinstance(found := await asyncio.to_thread(find), Plan):
+            return snapshot, found
+        context.note_refusal(found)
+        return None
+
+    async def _look(
+        self, suspects: tuple[str, ...], awaited: tuple[str, ...], needed_tokens: int
+    ) -> tuple[PoolSnapshot, Plan] | Waiting:
+        try:
+            snapshot = await self._take_snapshot()
+            for name, problem in snapshot.absent:
+                if name in map(node_named_in, awaited):
+                    return Waiting(problem.after(f"Waiting a little for {name}, to go on with the load."))
+            plan = await asyncio.to_thread(self._best, snapshot, self.placement, suspects, needed_tokens)
+        except PacktrainError as error:
+            return Waiting(error.problem)
+        if self.agreed.is_set():
+            self.request.agreed.append(plan)
+        if plan.cost.transfer_s <= ASK_ABOVE_S or any(
+            _sends_no_more(plan, each) for each in self.request.agreed
+        ):
+            return snapshot, plan
+        size, duration = format_size(plan.cost.transfer_bytes), format_duration(plan.cost.transfer_s)
+        return Waiting(
+            Problem(f"Going on now would mean sending {size}, which takes about {duration}."), plan
+        )
+
+    def _best(
+        self, snapshot: PoolSnapshot, wanted: Placement, suspects: tuple[str, ...], needed_tokens: int
+    ) -> Plan:
+        """A context that the user left open may come back shorter, if it holds the replies under way."""
+        own = self.request.context_length
+        without_suspects = _fallbacks(snapshot, wanted, suspects) if suspects else ()
+        for placement in (*without_suspects, wanted, *_fallbacks(snapshot, wanted)):
+            lengths = [own] * (placement is wanted or bool(wanted.context_length))
+            if not wanted.context_length:
+                lengths += [0, min(own, with_headroom(needed_tokens))]
+            for length in dict.fromkeys(lengths):
+                plan = _fitting(snapshot, placement, length)
+                if plan and plan.options.context_length >= min(own, needed_tokens):
+                    return plan
+        raise _why_none_fits(snapshot, replace(wanted, context_length=own))
+
+    async def _take_snapshot(self) -> PoolSnapshot:
+        model = self.request.model
         if model.paths:
             # It has been hashed since, and that is how other computers know it.
             model = await self.models.library.open(Path(model.paths[0]), model.header.name)
-        placement = self.placements.by_name(request.placement)
-        snapshot = await self.snapshots.take_snapshot(model, placement, replacing)
-        # A computer may turn out to have been renamed.
-        return snapshot.allowing_for(request.excess), self.placements.by_name(request.placement)
+        snapshot = await self.snapshots.take_snapshot(model, self.placement, self.residents.loaded())
+        return snapshot.allowing_for(self.request.excess)
+
+
+def _fitting(snapshot: PoolSnapshot, placement: Placement, context_length: int) -> Plan | None:
+    """With a length of 0, the planner chooses one."""
+    with contextlib.suppress(PacktrainError):
+        if not (plan := snapshot.plan(replace(placement, context_length=context_length or None))).refusal:
+            return plan
+    return None
+
+
+def _why_none_fits(snapshot: PoolSnapshot, placement: Placement) -> PacktrainError:
+    if snapshot.absent:
+        names, problems = zip(*snapshot.absent, strict=True)
+        rest = "the rest of your choice" if placement.excluded or placement.split else "the rest"
+        waiting = f"Waiting for {' or '.join(names)}, as {rest} cannot hold the model."
+        return PacktrainError(problems[0].after(waiting))
+    return PacktrainError(f"Waiting for memory. {snapshot.plan(placement).refusal}")
 
 
 def what_happened(fault: PacktrainError, plan: Plan) -> str:
     """A sentence for the reply that went on with this plan. Empty if nothing had gone wrong."""
+    if fault.kind == "idle" and not fault.lost:
+        return ""
     nodes = dict.fromkeys(stage.device.node for stage in plan.layout.stages)
     if (lost := set(map(node_named_in, fault.lost))) and LOCAL not in lost and lost <= nodes.keys():
         cause = f"{min(lost)} was paused by its owner" if fault.kind == "paused" else fault.cause

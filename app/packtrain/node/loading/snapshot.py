@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
@@ -19,9 +20,9 @@ from packtrain.node.events import Emit, LoadProgress
 from packtrain.node.gate_client import GateClient
 from packtrain.node.loading.model_state import ActiveModel
 from packtrain.node.loading.speed_corrections import SpeedCorrections
+from packtrain.planning.beside import Resident, displaced_by, plan_beside
 from packtrain.planning.cost.budget import with_excess, with_returned
 from packtrain.planning.placement import nodes_named_in, satisfies
-from packtrain.planning.planner import make_plan
 from packtrain.planning.search.request import introduction_needed, no_room_to_run
 from packtrain.planning.values.computers import Device, LinkProfile, Site, devices_of
 from packtrain.planning.values.names import LOCAL, same_name
@@ -50,6 +51,10 @@ class PoolSnapshot(Struct, frozen=True):
     remarks: tuple[str, ...] = ()
     # Those of them that are about this computer's own devices.
     local_problems: tuple[str, ...] = ()
+    # The user's models that were loaded, whose memory the sites count as free.
+    loaded: tuple[ActiveModel, ...] = ()
+    # Those but this model itself, with the strongest claim to stay first.
+    residents: tuple[Resident, ...] = ()
 
     @property
     def devices(self) -> list[Device]:
@@ -81,8 +86,17 @@ class PoolSnapshot(Struct, frozen=True):
                 return replace(plan, cost=replace(plan.cost, load_s=ATTACH_S, transfer_bytes=0, transfer_s=0))
         if not self.devices:
             raise PacktrainError(" ".join(("No device can hold the model.", *self.remarks)))
-        plan = make_plan(profile, self.sites, placement)
+        plan = plan_beside(profile, self.sites, placement, self.residents)
         return replace(plan, refusal=plan.refusal and replace(plan.refusal, detail=" ".join(self.remarks)))
+
+    def displaced_by(self, plan: Plan, placement: Placement) -> tuple[str, ...]:
+        """The names of the models that must make room for that plan."""
+        if any(map(plan.loads_like, self.running)):
+            return ()
+        return displaced_by(plan, self.sites, placement, self.residents)
+
+    def displaces_no_more(self, plan: Plan, other: Plan, placement: Placement) -> bool:
+        return {*self.displaced_by(plan, placement)} <= {*self.displaced_by(other, placement)}
 
 
 @dataclass(frozen=True)
@@ -102,7 +116,7 @@ class SnapshotTaker:
         self,
         model: FoundModel,
         placement: Placement,
-        replacing: ActiveModel | None,
+        loaded: tuple[ActiveModel, ...],
         *,
         everyone: bool = False,
     ) -> PoolSnapshot:
@@ -143,21 +157,30 @@ class SnapshotTaker:
             for each in report.running
             if each.content_id == model.header.content_id and set(each.plan.layout.lenders) <= links.keys()
         ]
-        refined = tuple(
-            self.corrections.applied_to(each, model.header.profile)
-            for each in (*self._as_at_load(sites, replacing), *stock)
-        )
-        # Where the model that is making way is the only user, nobody is in the way.
-        ours = {each.node for each in replacing.plan.layout.devices} if replacing else set()
+        freed = (*self._as_at_load(sites, loaded), *stock)
+        refined = tuple(self.corrections.applied_to(each, model.header.profile) for each in freed)
+        overheads = _overheads(self._as_at_load(sites, ()), freed, loaded)
+        residents = (_resident(each, overheads) for each in loaded if each.header.name != model.header.name)
+        # Where our own models are the only users, nobody is in the way.
+        ours = {each.node for own in loaded for each in own.plan.layout.devices}
         in_use = [
             f"{each.contact.name} is in use by {', '.join(each.inventory.used_by)}."
             for each in reports
             if each.inventory and len(each.inventory.used_by) > (each.contact.name in ours)
         ]
         remarks = (*here.problems, *in_use, *(why for each in servers for why in each.failures.values()))
-        return PoolSnapshot(model, refined, tuple(running), tuple(absent.items()), remarks, here.problems)
+        return PoolSnapshot(
+            model,
+            refined,
+            tuple(running),
+            tuple(absent.items()),
+            remarks,
+            here.problems,
+            loaded,
+            tuple(residents),
+        )
 
-    async def sites_for_new_model(self, replacing: ActiveModel | None) -> tuple[Site, ...]:
+    async def sites_for_new_model(self, loaded: tuple[ActiveModel, ...]) -> tuple[Site, ...]:
         """The paired computers and this one, measured, for a model that none of them has yet."""
         names = [each.name for each in self.pool.lenders_worth_asking()]
         here, asked, _ = await asyncio.gather(
@@ -170,21 +193,22 @@ class SnapshotTaker:
                     link = await self.links.to(lender.contact, lender.round_trip_s)
                     others.append(Site(lender.name, inventory.devices, inventory.cpu, supply=link))
         local = Site(LOCAL, here.devices, here.cpu, {each.name: each.supply for each in others})
-        return self._as_at_load([local, *others], replacing)
+        return self._as_at_load([local, *others], loaded)
 
-    def _as_at_load(self, sites: list[Site], replacing: ActiveModel | None) -> tuple[Site, ...]:
-        """With the memory that a new load would find free. The first site is this computer."""
+    def _as_at_load(self, sites: list[Site], loaded: tuple[ActiveModel, ...]) -> tuple[Site, ...]:
+        """With the memory that would be free without those models. The first site is this computer."""
         local, *others = sites
         local = _changed(local, lambda each: _beside_loans(each, self.sharing.state))
-        returned = {each.id: each.memory.total for each in replacing.placed} if replacing else {}
-        if replacing and replacing.plan.layout.runs_on == LOCAL:
-            returned |= {f"{LOCAL}/{name}": size for name, size in replacing.counted_as_used.items()}
+        returned, free_before = Counter[str](), Counter[str]()
+        for model in loaded:
+            held = {each.id: each.memory.total for each in model.placed}
+            if model.plan.layout.runs_on == LOCAL:
+                held |= {f"{LOCAL}/{name}": size for name, size in model.counted_as_used.items()}
+            returned.update(held)
+            free_before |= Counter({each.id: each.free_bytes for each in model.plan.layout.devices})
         for name, size in self.sharing.state.reclaimable.items() if self.sharing.state else ():
-            returned[f"{LOCAL}/{name}"] = returned.get(f"{LOCAL}/{name}", 0) + size
-        returned[local.cpu.id] = returned.get(local.cpu.id, 0) + self.cached_ram()
-        free_before = (
-            {each.id: each.free_bytes for each in replacing.plan.layout.devices} if replacing else {}
-        )
+            returned[f"{LOCAL}/{name}"] += size
+        returned[local.cpu.id] += self.cached_ram()
         return tuple(_with_returned(each, returned, free_before) for each in (local, *others))
 
     async def _server_site(
@@ -255,6 +279,23 @@ def _site(lender: Lender, report: SurveyReport, links: dict[str, LinkProfile], m
         must_hash=not header.content_id,
         could_meet=tuple(other for other in links if other not in (name, *own_links)),
     )
+
+
+def _overheads(
+    now: tuple[Site, ...], freed: tuple[Site, ...], loaded: tuple[ActiveModel, ...]
+) -> dict[str, int]:
+    """By the id of a GPU, what each of those models' processes takes of it beyond its buffers."""
+    free_now, overheads = {each.id: each.free_bytes for each in devices_of(now)}, {}
+    for device in devices_of(freed):
+        held = [each.memory.total for model in loaded for each in model.placed if each.id == device.id]
+        if held and device.is_discrete and device.id in free_now:
+            overheads[device.id] = max(0, device.free_bytes - free_now[device.id] - sum(held)) // len(held)
+    return overheads
+
+
+def _resident(model: ActiveModel, overheads: dict[str, int]) -> Resident:
+    taken = {each.id: each.memory.total + overheads.get(each.id, 0) for each in model.placed}
+    return Resident(model.header.name, taken, model.plan.layout.servers)
 
 
 def _beside_loans(device: Device, sharing: Sharing | None) -> Device:

@@ -172,7 +172,7 @@ class ChatSession:
             case Progress():
                 self._wait = PromptProgress(event.fraction)
             case PromptInfo():
-                model = self._manager.current
+                model = self._manager.residents.named(self.conversation.exchanges[-1].model)
                 # An earlier end showed what was held back, which may now turn out to be the start of a mark.
                 self._update(
                     reply=text_of(event.so_far, "answer"),

@@ -13,7 +13,8 @@ from packtrain.models.starter import STARTER, starter_path
 from packtrain.node.events import RecoveryEnded
 from packtrain.node.library.finder import ListedModel
 from packtrain.node.loading.manager import PlannedLoad
-from packtrain.node.loading.recovery import LoadRequest
+from packtrain.node.loading.model_state import ModelStatus
+from packtrain.node.loading.recovery import Recovery
 from packtrain.node.node import Node
 from packtrain.planning.values.names import same_name
 from packtrain.planning.values.plan import Placement
@@ -38,20 +39,22 @@ class Serving:
         self._placement = placement
         self._aliases = {STARTER: model_name(starter_path(node.home))}
         # Those that may be wanted again, the latest last. They need not be in any library.
-        self._earlier: dict[str, LoadRequest] = {}
+        self._earlier: dict[str, Recovery] = {}
         if alias:
             self._aliases[alias] = node.manager.name
             self._remember_loaded()
 
     async def names(self) -> list[str]:
-        """The names of the models on offer. The loaded one comes first."""
+        """The names of the models on offer. The chosen one comes first, and then others that are loaded."""
         listed = (each.name for each in await self._node.models.listing())
         return list(dict.fromkeys(filter(None, (*self._used_names(), *listed))))
 
+    def status_of(self, name: str) -> ModelStatus | None:
+        return next((each for each in self._node.manager.residents.statuses() if each.name == name), None)
+
     async def name_of(self, wanted: str) -> str:
-        """The listed name for what a caller typed, or else the model in use. Never looks at a path."""
+        """The listed name for what a caller typed, or else the chosen model. Never looks at a path."""
         if not wanted.strip():
-            await self._node.manager.settle()
             return self._last_used()
         wanted = next((name for alias, name in self._aliases.items() if same_name(alias, wanted)), wanted)
         used_name = next((each for each in self._used_names() if is_named(each, wanted)), None)
@@ -65,15 +68,17 @@ class Serving:
         stop: asyncio.Event,
         on_model: Callable[[str], object],
     ) -> AsyncGenerator[ReplyEvent | RecoveryEnded, None]:
-        """One reply. No name means the model that is in use when its turn comes, which `on_model` hears."""
+        """One reply. No name means the chosen model, or else the last one used. `on_model` hears which."""
 
         def request_for(model: ModelHeader) -> Generate:
             on_model(model.name)
             return replace(request, cache_key=self._node.prompt_cache.keys.of(f"caller {caller}"))
 
-        return self._node.manager.generate(
-            f"caller {caller}", request_for, stop, name, lambda: self._plan(name or self._last_used())
-        )
+        def name_of_model() -> str:
+            self._remember_loaded()
+            return name or self._last_used()
+
+        return self._node.manager.generate(f"caller {caller}", request_for, stop, name_of_model, self._plan)
 
     def _last_used(self) -> str:
         if used := self._used_names():
@@ -81,7 +86,11 @@ class Serving:
         raise NoSuchModelError("No model is loaded", "name one of those that /v1/models lists")
 
     def _used_names(self) -> list[str]:
-        return list(filter(None, (self._node.manager.name, *reversed(self._earlier))))
+        """The chosen model, and then the others from the one used last."""
+        manager = self._node.manager
+        loaded = sorted(manager.residents.models, key=lambda each: each.used_at, reverse=True)
+        names = (manager.name, *(each.header.name for each in loaded), *reversed(self._earlier))
+        return list(filter(None, names))
 
     async def _listed(self, name: str) -> ListedModel:
         models = self._node.models
@@ -96,7 +105,7 @@ class Serving:
 
     async def _plan(self, name: str) -> PlannedLoad:
         placements = self._node.placements
-        if earlier := self._earlier.get(name):
+        if earlier := self._earlier[name].request if name in self._earlier else None:
             paths, placement = earlier.model.paths, placements.by_name(earlier.placement)
             model = await self._open(name, paths[0]) if paths else earlier.model
         else:
@@ -106,12 +115,20 @@ class Serving:
             )
             placement = self._placement or placements.last_choice(model.header)
         self._remember_loaded()
-        return await self._node.manager.plan(model, placement)
+        planned = await self._node.manager.plan(model, placement, for_program=True)
+        if earlier and earlier.context_length > planned.plan.options.context_length:
+            # It would only have to grow again.
+            grown = replace(placement, context_length=earlier.context_length)
+            snapshot = planned.snapshot
+            plan = await asyncio.to_thread(snapshot.plan, grown)
+            if not plan.refusal and snapshot.displaces_no_more(plan, planned.plan, placement):
+                return planned._replace(plan=plan)
+        return planned
 
     def _remember_loaded(self) -> None:
-        if model := self._node.manager.current:
+        for model in sorted(self._node.manager.residents.models, key=lambda each: each.used_at):
             self._earlier.pop(model.header.name, None)
-            self._earlier[model.header.name] = model.recovery.request
+            self._earlier[model.header.name] = model.recovery
 
     async def _open(self, name: str, path: str) -> FoundModel:
         return await self._node.models.library.open(Path(path), name)

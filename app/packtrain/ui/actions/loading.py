@@ -89,14 +89,21 @@ class LoadActions(PlaceActions):
         self._track("model", self._bridge.run(load, failed, lambda _: self._loaded(draft.name)))
 
     def cancel(self) -> None:
-        was_loading = self._draft.activity == "loading" and self._has_begun
+        model = self._draft.model if self._draft.activity == "loading" and self._has_begun else None
         self._close()
-        if was_loading:
-            self.eject()  # it may have finished while the click was on its way
+        if model:
+            self.eject(model.header.name)  # it may have finished while the click was on its way
 
-    def eject(self) -> None:
+    def use(self, name: str) -> None:
+        """Has the chat use another of the loaded models."""
+        self._bridge.run(lambda node: node.manager.choose(name), self._keeper.report)
+
+    def agree_to_transfer(self, name: str) -> None:
+        self._bridge.run(lambda node: node.manager.agree_to_transfer(name), self._keeper.report)
+
+    def eject(self, name: str = "") -> None:
         self._bridge.run(
-            lambda node: node.manager.eject(), self._keeper.report, lambda _: self._measure_here()
+            lambda node: node.manager.eject(name), self._keeper.report, lambda _: self._measure_here()
         )
 
     def _close(self) -> None:

@@ -10,9 +10,10 @@ from packtrain.ui.chat.effort_button import EffortButton
 from packtrain.ui.chat.message_box import MessageBox
 from packtrain.ui.look.buttons import Button
 from packtrain.ui.look.fields import ask_for_path
-from packtrain.ui.look.labels import Label
+from packtrain.ui.look.labels import Label, set_tooltip
 from packtrain.ui.look.layouts import SPACE, Frame, column, row
 from packtrain.ui.state import State
+from packtrain.ui.wording import context_range
 
 
 class Composer(Frame):
@@ -50,8 +51,10 @@ class Composer(Frame):
         self.reasoning.show_effort(
             model.efforts if model else Efforts(), self._actions.chosen_sampling.effort
         )
-        used = state.conversation.context_used(model.plan.options.context_length if model else None)
+        used = state.conversation.context_used(state.longest_context)
         self.context.say(f"Context {max(used, 0.01):.0%}" if used else "")
+        if model and state.longest_context:
+            set_tooltip(self.context, context_range(model.plan.options.context_length, state.longest_context))
         for button in (self.attach, self.options):
             button.setEnabled(state.is_ready)
         self.send.setVisible(not state.is_chat_busy)

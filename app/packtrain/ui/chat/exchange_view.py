@@ -18,8 +18,8 @@ from packtrain.ui.wording import counted, device_in_sentence, dotted, how_far
 
 _ENDINGS = {"stopped": "Stopped", "max_tokens": "Reached its length limit"}
 _CONTEXT_FULL = (
-    "The context is full, so the reply ends here; continue without the oldest turns, "
-    "or load with a longer context."
+    "The context is full and cannot grow, so the reply ends here; continue without the oldest turns, "
+    "or load the model with room for more."
 )
 _TRIMMED = "The context filled up, so the model no longer sees the messages above."
 # A change of size climbs one level of nested layouts in each round.
@@ -118,7 +118,8 @@ def _live_status(exchange: Exchange, state: State) -> str:
     if reload := state.reloading:
         lost = f"Lost {' and '.join(map(device_in_sentence, reload.lost))}" if reload.lost else ""
         step = how_far(reload.step) if isinstance(reload.step, Progress) else "Loading the model again…"
-        return dotted(lost, "Waiting…" if state.waiting else step)
+        why = "Making the context longer" if reload.reason == "growing" else lost
+        return dotted(why, "Waiting…" if state.waiting else step)
     if state.is_queued:
         return "Waiting for another reply to end…"
     if state.streamed or (exchange.has_text and not state.prompt_fraction):

@@ -33,7 +33,7 @@ class ChatHeader(Frame):
                 ),
             )
         )
-        self.eject = Button("Eject", controls.loading.eject, icon="eject", kind="quiet")
+        self.eject = Button("Eject", lambda: controls.loading.eject(), icon="eject", kind="quiet")
         self.change = Button("", controls.loading.open)
         title = frame(
             "", column(self.name, row(self._layers, self.where, grow=1), spacing=0, margins=(0, 12))
@@ -44,7 +44,9 @@ class ChatHeader(Frame):
 
     def show_state(self, state: State) -> None:
         model = state.chosen_model
-        self.name.setText(model.header.name if model else "No model loaded")
+        self.name.setText(
+            model.header.name if model else "No model chosen" if state.models else "No model loaded"
+        )
         self.where.say(_whereabouts(state))
         self._layers.setVisible(state.model is not None)
         if model:
@@ -63,5 +65,5 @@ def _whereabouts(state: State) -> str:
     if state.waiting:
         return "Waiting"
     if state.reloading:
-        return "Loading again…"
+        return "Making the context longer…" if state.reloading.reason == "growing" else "Loading again…"
     return "Loads again with your next message" if state.has_model else ""

@@ -1,3 +1,4 @@
+from packtrain.ui.computers.loaded_models import LoadedModels
 from packtrain.ui.computers.other_computer import OtherComputer, ServerCard
 from packtrain.ui.computers.this_computer import ThisComputer
 from packtrain.ui.controls import Controls
@@ -14,12 +15,13 @@ NOBODY_YET = (
 
 
 class ComputersPanel(Frame):
-    """The side panel with a card for each computer."""
+    """The side panel with a card for each computer, and one for the models on them."""
 
     def __init__(self, controls: Controls) -> None:
         super().__init__("panel")
         self.setAccessibleName("Computers")
         self.setFixedWidth(WIDTH)
+        self.models = LoadedModels(controls.loading)
         self.this_computer = ThisComputer(controls.sharing, lambda: controls.pairing.ask("new identity"))
         self.others = KeyedColumn[str, OtherComputer](lambda _: OtherComputer(controls.pairing), spacing=12)
         self.servers = KeyedColumn[str, ServerCard](lambda _: ServerCard(controls.pairing), spacing=12)
@@ -31,6 +33,7 @@ class ComputersPanel(Frame):
         )
         self.diagnose = Button("Diagnose", controls.examining.start, icon="stethoscope", kind="quiet")
         cards = column(
+            self.models,
             self.this_computer,
             self.obstacle,
             self.others,
@@ -46,6 +49,7 @@ class ComputersPanel(Frame):
         self.setLayout(column(heading, Scroller(cards), footer, spacing=0, grow=1))
 
     def show_state(self, state: State) -> None:
+        self.models.show_state(state)
         self.this_computer.show_state(state)
         self.others.arrange(each.fingerprint for each in state.computers if not each.is_server)
         self.servers.arrange(each.fingerprint for each in state.computers if each.is_server)

@@ -37,6 +37,8 @@ class Remarks(QWidget):
         notes = _away(draft, state) if is_planned and draft.snapshot else []
         if is_planned and forecast.plan and not forecast.problem:
             notes += [*(draft.snapshot.local_problems if draft.snapshot else ()), *warnings(forecast.plan)]
+            if leaving := " and ".join(forecast.displaced):
+                notes.append(f"{leaving} will be ejected to make room.")
         offer = _offer(forecast.introduction) if is_planned and forecast.introduction else ""
         self.problem.say(state.reworded(problem))
         self.from_disk.setVisible(slow is not None)

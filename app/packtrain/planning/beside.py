@@ -1,0 +1,102 @@
+"""Plans a model beside those that are loaded already, and says which of them must make room."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from packtrain.errors import PacktrainError
+from packtrain.planning.cost.memory import shortfalls
+from packtrain.planning.cost.pace import WORKLOADS, seconds_for
+from packtrain.planning.planner import make_plan
+from packtrain.planning.values.computers import Device, Site, devices_of
+from packtrain.planning.values.model import ModelProfile
+from packtrain.planning.values.names import LOCAL
+from packtrain.planning.values.plan import Placement, Plan
+from packtrain.planning.values.split import node_named_in
+
+# What a model may lose, against its plan with the pool to itself, so that others can stay loaded.
+MOST_SLOWING, MOST_EXTRA_TRANSFER_S = 1.25, 60.0
+
+
+class Resident(Struct, frozen=True):
+    """Another model of the same user, which is loaded."""
+
+    name: str
+    # By device id, what no other model can have while it stays.
+    taken_bytes: dict[str, int]
+    # A stock server takes one connection at a time, so a model has all of it.
+    servers: tuple[str, ...] = ()
+
+    def taken_of(self, sites: tuple[Site, ...]) -> Counter[str]:
+        whole = {each.id: each.total_bytes for each in devices_of(sites) if each.node in self.servers}
+        return Counter(self.taken_bytes | whole)
+
+
+def plan_beside(
+    model: ModelProfile, sites: tuple[Site, ...], placement: Placement, residents: Sequence[Resident]
+) -> Plan:
+    """As `make_plan`, leaving room for as many of the residents as cost it little.
+
+    The sites are as they would be with none of them loaded. The first has the strongest claim to stay.
+    """
+    plan = alone = make_plan(model, sites, placement)
+    kept = Counter[str]()
+    for resident in residents if not alone.refusal else ():
+        taken = kept + resident.taken_of(sites)
+        try:
+            beside = make_plan(model, _without(sites, taken), _with_less_memory(placement, taken))
+        except PacktrainError:
+            continue
+        if not beside.refusal and is_nearly_as_good(beside, alone):
+            plan, kept = beside, taken
+    return plan
+
+
+def is_nearly_as_good(plan: Plan, best: Plan) -> bool:
+    return plan.cost.transfer_s <= best.cost.transfer_s + MOST_EXTRA_TRANSFER_S and all(
+        seconds_for(plan, each) <= MOST_SLOWING * seconds_for(best, each) for each in WORKLOADS.values()
+    )
+
+
+def displaced_by(
+    plan: Plan, sites: tuple[Site, ...], placement: Placement, residents: Sequence[Resident]
+) -> tuple[str, ...]:
+    """The names of the residents beside which that plan does not fit."""
+
+    def lacking(taken: Counter[str]) -> dict[str, int]:
+        left, limit = _without(sites, taken), _with_less_memory(placement, taken).local_memory
+        devices = {each.id: each for each in (*devices_of(left), *(site.cpu for site in left))}
+        used = [devices.get(each.id, each) for each in plan.layout.devices]
+        limited = (replace(each, allowance_bytes=limit) if each.is_local else each for each in used)
+        return shortfalls(limited, plan.memory)
+
+    kept, leaving = Counter[str](), []
+    for resident in residents:
+        if lacking(taken := kept + resident.taken_of(sites)) == lacking(kept):
+            kept = taken
+        else:
+            leaving.append(resident.name)
+    return tuple(leaving)
+
+
+def _without(sites: tuple[Site, ...], taken: Mapping[str, int]) -> tuple[Site, ...]:
+    def less(device: Device) -> Device:
+        free = max(0, device.free_bytes - taken.get(device.id, 0))
+        if device.allowance_bytes is None:
+            return replace(device, free_bytes=free)
+        allowance = max(0, device.allowance_bytes - _on_node(taken, device.node))
+        return replace(device, free_bytes=min(free, allowance), allowance_bytes=allowance)
+
+    return tuple(replace(each, devices=tuple(map(less, each.devices)), cpu=less(each.cpu)) for each in sites)
+
+
+def _with_less_memory(placement: Placement, taken: Mapping[str, int]) -> Placement:
+    """The user's limit for this computer covers all their models together."""
+    limit = placement.local_memory
+    return replace(placement, local_memory=limit and max(0, limit - _on_node(taken, LOCAL)))
+
+
+def _on_node(taken: Mapping[str, int], node: str) -> int:
+    return sum(size for device_id, size in taken.items() if node_named_in(device_id) == node)

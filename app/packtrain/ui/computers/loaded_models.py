@@ -1,0 +1,71 @@
+"""The card that lists the loaded models, once there is one besides the chat's."""
+
+from functools import partial
+
+from packtrain.node.loading.model_state import Lost, ModelStatus, Ready, Reloading, Waiting, asks_for_transfer
+from packtrain.ui.actions.loading import LoadActions
+from packtrain.ui.look.buttons import Button
+from packtrain.ui.look.labels import Label, Line, Paragraph
+from packtrain.ui.look.layouts import SPACE, Frame, KeyedColumn, column, row
+from packtrain.ui.state import State
+from packtrain.ui.wording import context_range, dotted, where_it_runs, worded
+from packtrain.units import format_size
+
+
+class ModelRow(Frame):
+    """One model: where it is, what it is doing, and what the user can do with it."""
+
+    def __init__(self, actions: LoadActions, name: str) -> None:
+        super().__init__("tinted")
+        self.use = Button(
+            f"Chat with {name}", partial(actions.use, name), icon="square-pen", kind="quiet", icon_only=True
+        )
+        self.eject = Button(
+            f"Eject {name}", partial(actions.eject, name), icon="eject", kind="quiet", icon_only=True
+        )
+        self.agree = Button("Send it and go on", partial(actions.agree_to_transfer, name))
+        self.status, self.place = Paragraph(kind="small"), Paragraph(kind="small")
+        title = row(Line(name, "strong"), self.use, self.eject, spacing=0, grow=0)
+        self.setLayout(
+            column(title, self.status, self.place, row(self.agree, SPACE), spacing=1, margins=(10, 6))
+        )
+
+    def show_model(self, model: ModelStatus, state: State) -> None:
+        self.status.say(state.reworded(dotted("The chat's" if model.is_chosen else "", _doing(model))))
+        lines: tuple[str, ...] = ()
+        if isinstance(model.state, Ready):
+            plan = model.state.model.plan
+            size = format_size(sum(each.total for each in plan.memory.values()))
+            context = context_range(plan.options.context_length, model.longest_context)
+            lines = dotted(where_it_runs(plan), size), context
+        self.place.say("\n".join(lines))
+        self.use.setVisible(not model.is_chosen and isinstance(model.state, Ready | Lost))
+        self.agree.setVisible(asks_for_transfer(model.state) and not model.is_chosen)
+
+
+class LoadedModels(Frame):
+    """A row for each model."""
+
+    def __init__(self, actions: LoadActions) -> None:
+        super().__init__("card")
+        self.rows = KeyedColumn[str, ModelRow](partial(ModelRow, actions), spacing=6)
+        self.setLayout(column(Label("Loaded models", "strong"), self.rows, margins=(14, 12)))
+
+    def show_state(self, state: State) -> None:
+        self.rows.arrange(each.name for each in state.models)
+        for model in state.models:
+            self.rows.widgets[model.name].show_model(model, state)
+        self.setVisible(any(not each.is_chosen for each in state.models))
+
+
+def _doing(model: ModelStatus) -> str:
+    match model.state:
+        case Ready():
+            return "Writing" if model.is_busy else "Idle"
+        case Lost():
+            return "Loads again when it is needed"
+        case Reloading(step=Waiting(reason)):
+            return worded(reason)
+        case Reloading(reason="growing"):
+            return "Making its context longer…"
+    return "Loading…"
