@@ -25,6 +25,15 @@ pytestmark = WINDOW_TEST
 HOSTILE = '<h1>A&B</h1><img src="file:///picture.png">{name}'
 
 
+def test_every_marked_chat_but_the_open_one_has_an_icon(user):
+    listed = user.window.sidebar.list
+    show_screen(user.window, "history-writing")
+    for opened, with_icons in (("0", ["1", "2", "3"]), ("1", ["0", "2", "3"])):
+        user.show(replace(user.state, conversation=replace(user.state.conversation, id=opened)))
+        assert [chat for chat, item in listed.chats.items() if not item.icon().isNull()] == with_icons
+        assert listed.chats[opened].toolTip() == "Writing a reply"
+
+
 def test_a_mark_that_comes_while_a_chat_is_renamed_leaves_the_typing_alone(user):
     listed, keeper = user.window.sidebar.list, user.window.controls.keeper
     show_screen(user.window, "chat")

@@ -52,13 +52,14 @@ class ChatItem(QListWidgetItem):
         self.setFlags(self.flags() | Qt.ItemFlag.ItemIsEditable)
         self.mark: Mark | None = None
 
-    def show_mark(self, mark: Mark | None) -> None:
+    def show_mark(self, mark: Mark | None, is_open: bool) -> None:
+        """The open chat's row has no icon, which would look like a second button beside its menu's."""
         self.mark, icon, words = mark, QIcon(), ""
         if mark:
             name, ink, words = _MARKS[mark]
             colour = getattr(current_theme(), ink)
             icon = button_icon(name, colour, colour, 0)
-        self.setIcon(icon)
+        self.setIcon(QIcon() if is_open else icon)
         self.setToolTip(words)
         self.setData(Qt.ItemDataRole.AccessibleDescriptionRole, words)
 
@@ -102,6 +103,7 @@ class ChatListView(QListWidget):
         if shown != self._shown:
             self._fill(*shown[:2])
         self._shown, self._open = shown, state.conversation.id
+        self._show_marks()
         self.setCurrentRow(self.row(self.chats[self._open]) if self._open in self.chats else -1)
         self._place_button()
 
@@ -149,7 +151,6 @@ class ChatListView(QListWidget):
                 if day != heading:
                     self.addItem(self._heading(heading := day))
                 self.addItem(item)
-        self._show_marks()
         self.doItemsLayout()
         self.verticalScrollBar().setValue(position)
 
@@ -159,8 +160,8 @@ class ChatListView(QListWidget):
             return
         with QSignalBlocker(self):  # or it would count as a new title
             for chat, item in self.chats.items():
-                if item.mark != self._marks.get(chat):
-                    item.show_mark(self._marks.get(chat))
+                if item.mark or chat in self._marks:
+                    item.show_mark(self._marks.get(chat), chat == self._open)
 
     def _heading(self, text: str) -> QListWidgetItem:
         item, font = QListWidgetItem(text), self.font()
