@@ -18,6 +18,8 @@ from packtrain.planning.values.split import node_named_in
 
 # What a model may lose, against its plan with the pool to itself, so that others can stay loaded.
 MOST_SLOWING, MOST_EXTRA_TRANSFER_S = 1.25, 60.0
+# Each has a process here, and may have three of the 32 connections that a lender takes from one computer.
+MOST_MODELS = 8
 
 
 class Resident(Struct, frozen=True):
@@ -43,7 +45,7 @@ def plan_beside(
     """
     plan = alone = make_plan(model, sites, placement)
     kept = Counter[str]()
-    for resident in residents if not alone.refusal else ():
+    for resident in residents[: MOST_MODELS - 1] if not alone.refusal else ():
         taken = kept + resident.taken_of(sites)
         try:
             beside = make_plan(model, _without(sites, taken), _with_less_memory(placement, taken))
@@ -73,12 +75,12 @@ def displaced_by(
         return shortfalls(limited, plan.memory)
 
     kept, leaving = Counter[str](), []
-    for resident in residents:
+    for resident in residents[: MOST_MODELS - 1]:
         if lacking(taken := kept + resident.taken_of(sites)) == lacking(kept):
             kept = taken
         else:
             leaving.append(resident.name)
-    return tuple(leaving)
+    return (*leaving, *(each.name for each in residents[MOST_MODELS - 1 :]))
 
 
 def _without(sites: tuple[Site, ...], taken: Mapping[str, int]) -> tuple[Site, ...]:

@@ -69,7 +69,7 @@ def where_it_runs(plan: Plan) -> str:
 
 
 def context_range(length: int, longest: int) -> str:
-    return f"Context of {length:,}{f', up to {longest:,}' if longest > length else ''} tokens"
+    return f"Context {length:,}{f', grows to {longest:,}' if longest > length else ''}"
 
 
 def how_far(progress: Progress) -> str:

@@ -41,8 +41,16 @@ def test_the_switch_serves_the_library_and_is_remembered(tiny_model):
         url, old_key = copied(api.copy_url), copied(api.copy_key)
         assert url == f"http://127.0.0.1:{port}/v1"
         assert ask(url, old_key).usage.completion_tokens == 3
-        assert until(lambda: user.state.models)[0].name == "tiny"
-        assert not user.state.model and not user.state.conversation.exchanges
+        models = user.window.computers.models
+        row = until(lambda: models.rows.widgets.get("tiny"))
+        assert models.isVisible() and not user.state.model and not user.state.conversation.exchanges
+        click(row.use)
+        until(lambda: user.state.model and not models.isVisible())
+        click(user.chat.header.eject)
+        until(lambda: not user.state.models)
+        assert ask(url, old_key).usage.completion_tokens == 3
+        click(until(lambda: models.isVisible() and models.rows.widgets.get("tiny")).eject)
+        until(lambda: not user.state.models)
         click(api.renew)
         until(lambda: api.key.text() != old_key and user.state.api_url)
         with pytest.raises(openai.AuthenticationError):

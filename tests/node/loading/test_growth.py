@@ -18,11 +18,14 @@ from tests.support.waiting import eventually
 TRAINED = 8192
 
 
+def counter(folder, kind="dense"):
+    sizes = {"layers": 2, "width": 128, "feed_forward": 256, "context": TRAINED}
+    return write_counting_model(folder / kind / "Counter.gguf", kind=kind, **sizes)
+
+
 @pytest.fixture
 def model(tmp_path):
-    return write_counting_model(
-        tmp_path / "Counter.gguf", layers=2, width=128, feed_forward=256, context=TRAINED
-    )
+    return counter(tmp_path)
 
 
 def ask(node, prompt_tokens, tokens=2, scope="program"):
@@ -35,10 +38,14 @@ def growths(node):
     return [(each.from_tokens, each.to_tokens) for each in events_of(node, ContextGrowing)]
 
 
-async def test_it_grows_in_mid_reply_and_for_a_prompt_wherever_the_model_runs(node, computer, model):
+async def test_it_grows_in_mid_reply_and_for_a_prompt_wherever_the_model_runs(node, computer, tmp_path):
     await borrow(node, desk := computer("desk"))
-    for split, where in (("local/CPU=1", "local"), ("desk=1", "desk"), ("local/CPU=1,desk=1", "local")):
-        await load(node, model, split, run_on=where, first_context=256)
+    for kind, split, where in (
+        ("mixture-of-experts", "local/CPU=1", "local"),
+        ("sliding-window", "desk=1", "desk"),
+        ("hybrid", "local/CPU=1,desk=1", "local"),
+    ):
+        await load(node, counter(tmp_path, kind), split, run_on=where, first_context=256)
         await node.chat.start_new()
         node.events.clear()
         done, other = await asyncio.gather(node.chat.send("Count.", greedy(300)), ask(node, 5, 320))

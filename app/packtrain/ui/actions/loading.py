@@ -1,6 +1,7 @@
 from msgspec.structs import replace
 
 from packtrain.models.library import FoundModel
+from packtrain.node.loading.model_state import Ready
 from packtrain.node.loading.snapshot import PoolSnapshot
 from packtrain.node.node import Node
 from packtrain.planning.values.plan import Placement
@@ -21,7 +22,9 @@ class LoadActions(PlaceActions):
         self._lent_ids: set[str] = set()
         # Until a load begins, the model that was there before is still in use.
         self._has_begun = False
+        self._ready: dict[str, Ready] = {}
         keeper.changed.connect(self._follow_computers)
+        keeper.changed.connect(self._follow_models)
 
     def open(self, name: str = "") -> None:
         settings = self._keeper.state.settings
@@ -141,6 +144,13 @@ class LoadActions(PlaceActions):
         """Other computers report their memory by themselves."""
         self._bridge.run(lambda node: node.local.refresh(), self._keeper.report)
 
+    def _follow_models(self, state: State) -> None:
+        """Every load takes memory, whether the user, a program or a longer context asked for it."""
+        ready = {each.name: each.state for each in state.models if isinstance(each.state, Ready)}
+        before, self._ready = self._ready, ready
+        if any(before.get(name) != now for name, now in ready.items()):
+            self._measure_here()
+
     def _follow_computers(self, state: State) -> None:
         """A change that comes while the loader is busy is followed afterwards."""
         lent = {device.id for computer in state.computers for device in computer.devices}
@@ -160,4 +170,3 @@ class LoadActions(PlaceActions):
             self._keeper.update(settings=replace(settings, last_model=name))
         self._close()
         self._change_settings(last_model=name)
-        self._measure_here()

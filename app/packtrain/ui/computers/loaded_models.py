@@ -5,8 +5,8 @@ from functools import partial
 from packtrain.node.loading.model_state import Lost, ModelStatus, Ready, Reloading, Waiting, asks_for_transfer
 from packtrain.ui.actions.loading import LoadActions
 from packtrain.ui.look.buttons import Button
-from packtrain.ui.look.labels import Label, Line, Paragraph
-from packtrain.ui.look.layouts import SPACE, Frame, KeyedColumn, column, row
+from packtrain.ui.look.labels import Label, Line, Paragraph, set_tooltip
+from packtrain.ui.look.layouts import SPACE, Frame, KeyedColumn, column, frame, row
 from packtrain.ui.state import State
 from packtrain.ui.wording import context_range, dotted, where_it_runs, worded
 from packtrain.units import format_size
@@ -17,30 +17,31 @@ class ModelRow(Frame):
 
     def __init__(self, actions: LoadActions, name: str) -> None:
         super().__init__("tinted")
-        self.use = Button(
-            f"Chat with {name}", partial(actions.use, name), icon="square-pen", kind="quiet", icon_only=True
-        )
+        self.use = Button("Use", partial(actions.use, name), kind="quiet")
+        set_tooltip(self.use, f"Chat with {name}")
         self.eject = Button(
             f"Eject {name}", partial(actions.eject, name), icon="eject", kind="quiet", icon_only=True
         )
         self.agree = Button("Send it and go on", partial(actions.agree_to_transfer, name))
-        self.status, self.place = Paragraph(kind="small"), Paragraph(kind="small")
-        title = row(Line(name, "strong"), self.use, self.eject, spacing=0, grow=0)
-        self.setLayout(
-            column(title, self.status, self.place, row(self.agree, SPACE), spacing=1, margins=(10, 6))
+        self.status, self.place, self.context = (
+            Paragraph(kind="small"),
+            Line(kind="small"),
+            Line(kind="small"),
         )
+        self._question = frame("", row(self.agree, SPACE, margins=(0, 4)))
+        title = row(Line(name, "strong"), self.use, self.eject, spacing=0, grow=0)
+        layout = column(title, self.status, self.place, self.context, self._question, spacing=1)
+        layout.setContentsMargins(10, 2, 4, 8)
+        self.setLayout(layout)
 
     def show_model(self, model: ModelStatus, state: State) -> None:
-        self.status.say(state.reworded(dotted("The chat's" if model.is_chosen else "", _doing(model))))
-        lines: tuple[str, ...] = ()
-        if isinstance(model.state, Ready):
-            plan = model.state.model.plan
-            size = format_size(sum(each.total for each in plan.memory.values()))
-            context = context_range(plan.options.context_length, model.longest_context)
-            lines = dotted(where_it_runs(plan), size), context
-        self.place.say("\n".join(lines))
+        plan = model.state.model.plan if isinstance(model.state, Ready) else None
+        size = format_size(sum(each.total for each in plan.memory.values())) if plan else ""
+        self.status.say(state.reworded(dotted("In the chat" * model.is_chosen, _doing(model), size)))
+        self.place.say(where_it_runs(plan) if plan else "")
+        self.context.say(context_range(plan.options.context_length, model.longest_context) if plan else "")
         self.use.setVisible(not model.is_chosen and isinstance(model.state, Ready | Lost))
-        self.agree.setVisible(asks_for_transfer(model.state) and not model.is_chosen)
+        self._question.setVisible(asks_for_transfer(model.state) and not model.is_chosen)
 
 
 class LoadedModels(Frame):

@@ -3,7 +3,7 @@ from PySide6.QtWidgets import QWidget
 from packtrain.planning.refusal import CONTEXTS
 from packtrain.planning.search.request import MAX_BATCH, MIN_BATCH
 from packtrain.planning.values.names import is_server
-from packtrain.planning.values.plan import Goal, KvType
+from packtrain.planning.values.plan import Goal, KvType, Plan
 from packtrain.ui.actions.placing import PlaceActions
 from packtrain.ui.load_draft import LoadDraft
 from packtrain.ui.look.fields import Choice, CountChoice, captioned
@@ -46,7 +46,7 @@ class RunOptions(QWidget):
         self.context.show_counts(
             [*(each for each in CONTEXTS if each < longest), longest],
             placement.context_length,
-            automatic(placement.context_length, f"{plan.options.context_length:,}" if plan else ""),
+            automatic(placement.context_length, _first_context(plan, longest) if plan else ""),
         )
         self.kv_type.show_options(_KV_TYPES, placement.kv_type)
         self.batch.show_counts(
@@ -63,6 +63,11 @@ class RunOptions(QWidget):
         self.run_on.show_options(places, placement.run_on)
         self.goal.show_options(_GOALS, placement.goal)
         self.goal.setEnabled(not placement.split)
+
+
+def _first_context(plan: Plan, longest: int) -> str:
+    length = plan.options.context_length
+    return f"{'from ' * (length < longest)}{length:,}"
 
 
 def automatic(chosen: object, planned: str) -> str:
