@@ -92,7 +92,7 @@ def test_the_owners_limit_covers_it_and_another_load_displaces_it(computer, lapt
     assert desk.run("store").one("store")["bytes"] == 0
 
     laptop.chat(model, *THERE)
-    assert tablet.chat(model, *THERE).one("loaded")["was_running"] is False
+    assert tablet.chat(model, *THERE, "--kv-type", "q8_0").one("loaded")["was_running"] is False
     assert [each["borrower"] for each in loans(desk)] == ["tablet"]
 
 

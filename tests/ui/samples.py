@@ -268,7 +268,7 @@ SCREENS = {
     "share-code": sharing(Pairing("408172", time.time() + 300)),
     "share-in-use": sharing(
         Pairing(outcome="Paired with studio.", paired_with="studio"),
-        Loan("studio", {"CUDA0": 5 * GB}, HEADER.name),
+        Loan("studio", {"CUDA0": 5 * GB}, HEADER.name, also_used_by=("tablet",), also_kept_for=("attic",)),
         Loan("desk", {"CUDA0": GB, "CPU": 200 * MB}, "gemma-3-4b", parked=True),
         computers=(Computer("s", "studio", borrows=True),),
         introductions=(("desk", "studio"),),

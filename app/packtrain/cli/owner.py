@@ -91,7 +91,9 @@ def _show(run: Run) -> None:
     for loan in now.loans:
         held = ", ".join(f"{format_size(size)} of {name}" for name, size in loan.bytes_by_device.items())
         purpose = f" for {loan.model}" if loan.model else ""
-        output.say(f"  {loan.borrower} holds {held}{purpose}{' (idle)' * loan.parked}")
+        first, *others = loan.borrowers
+        shared = f", in one copy with {' and '.join(others)}" if others else ""
+        output.say(f"  {first} holds {held}{purpose}{shared}{' (idle)' * loan.parked}")
     for line in (
         *(f"{name} may use this computer, introduced by {by}." for name, by in now.introductions),
         *map(str, now.problems),

@@ -120,10 +120,14 @@ def _show(output: Output, now: Sharing, before: Sharing | None) -> None:
         output.say(str(problem))
     if now.paused != bool(before and before.paused):
         output.say("Paused. To lend again, run: packtrain resume" if now.paused else "Sharing again.")
-    borrowers = sorted({loan.borrower for loan in now.loans})
-    if borrowers != sorted({loan.borrower for loan in before.loans} if before else ()):
+    borrowers = _borrowers(now)
+    if borrowers != (_borrowers(before) if before else []):
         output.event("lending", borrowers=borrowers)
         output.say(f"In use by {', '.join(borrowers)}." if borrowers else "No longer in use.")
+
+
+def _borrowers(sharing: Sharing) -> list[str]:
+    return sorted({name for loan in sharing.loans for name in loan.borrowers})
 
 
 def _show_pairing(output: Output, now: Sharing) -> None:

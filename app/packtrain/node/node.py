@@ -75,7 +75,14 @@ class Node:
         self.placements = SavedPlacements(self._remembered, peers)
         corrections = SpeedCorrections(self._remembered, peers, links)
         snapshots = SnapshotTaker(
-            self.local, self.pool, links, corrections, self.sharing, cache.runners.held_bytes, emit
+            self.models.library,
+            self.local,
+            self.pool,
+            links,
+            corrections,
+            self.sharing,
+            cache.runners.held_bytes,
+            emit,
         )
         launcher = Launcher(identity, self.models.library, self.local, self.pool, self.sharing, cache)
         self.manager = ModelManager(

@@ -1,6 +1,7 @@
 """Questions about a Placement, and changes to one."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -8,7 +9,7 @@ from packtrain.errors import PacktrainError
 from packtrain.planning.values.computers import Device
 from packtrain.planning.values.model import ModelProfile
 from packtrain.planning.values.names import LOCAL, same_name
-from packtrain.planning.values.plan import Placement, Plan
+from packtrain.planning.values.plan import Layout, Placement, Plan
 from packtrain.planning.values.rules import apply_rules
 from packtrain.planning.values.split import apportion, find_device, node_named_in
 
@@ -71,11 +72,28 @@ def spelled_out(placement: Placement, devices: Sequence[Device]) -> Placement:
     )
 
 
-def with_nodes_renamed(placement: Placement, rename: Callable[[str], str]) -> Placement:
-    def device(device_id: str) -> str:
-        node, _, name = device_id.partition("/")
-        return f"{rename(node)}/{name}"
+def device_renamed(device_id: str, rename: Callable[[str], str]) -> str:
+    node, _, name = device_id.partition("/")
+    return f"{rename(node)}/{name}"
 
+
+def plan_with_nodes_renamed(plan: Plan, rename: Callable[[str], str]) -> Plan:
+    def device(old: Device) -> Device:
+        return replace(old, node=rename(old.node))
+
+    old = plan.layout
+    layout = Layout(
+        device(old.runner_cpu),
+        tuple(replace(each, device=device(each.device)) for each in old.stages),
+        device(old.output),
+        tuple(replace(each, device=device(each.device)) for each in old.overrides),
+    )
+    memory = {device_renamed(each, rename): use for each, use in plan.memory.items()}
+    return replace(plan, layout=layout, memory=memory)
+
+
+def with_nodes_renamed(placement: Placement, rename: Callable[[str], str]) -> Placement:
+    device = partial(device_renamed, rename=rename)
     return replace(
         placement,
         split=tuple((device(name), ratio) for name, ratio in placement.split),

@@ -42,8 +42,6 @@ from packtrain.system.tasks import first_of
 
 log = logging.getLogger(__name__)
 
-# More than a node admits. It bounds what a borrower's programs can pile up in a hosted runner.
-MOST_REQUESTS = 256
 # The longest that an unload waits for the prompt cache to be written.
 SAVE_DEADLINE_S = 3.0
 
@@ -88,7 +86,7 @@ class RunnerSession:
         """Sends a request, and yields its events until Done. Setting `stop`, or closing this, stops it."""
         if self._gone:
             raise self._gone
-        if request.id in self._requests or len(self._requests) >= MOST_REQUESTS:
+        if request.id in self._requests:
             raise RejectedError("The model cannot take this request now", "try again shortly")
         self.stream.send(request)
         self._may_owe_state |= isinstance(request, Generate) and bool(request.cache_key)

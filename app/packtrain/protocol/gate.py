@@ -234,13 +234,24 @@ class Pairing(Struct, frozen=True):
 
 
 class Loan(Struct, frozen=True):
-    """What one borrower's model holds here, by a lease or as a hosted model."""
+    """What one model holds here, by a lease or as a hosted model."""
 
     borrower: str
     bytes_by_device: dict[str, Size]
     # The model's name, once it is known.
     model: str = ""
     parked: bool = False
+    # Other borrowers of the same copy: those that have a program attached to it, and those that have none.
+    also_used_by: tuple[str, ...] = ()
+    also_kept_for: tuple[str, ...] = ()
+
+    @property
+    def users(self) -> tuple[str, ...]:
+        return () if self.parked else (self.borrower, *self.also_used_by)
+
+    @property
+    def borrowers(self) -> tuple[str, ...]:
+        return self.borrower, *self.also_used_by, *self.also_kept_for
 
     @property
     def bytes(self) -> int:

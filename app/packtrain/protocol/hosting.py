@@ -60,14 +60,19 @@ class Survey(Message, frozen=True):
     content_id: ContentId | None
     # Other nodes that the runner might use.
     others: tuple[Contact, ...]
+    # What the borrower calls the gate's node.
+    node: str
 
 
 class Running(Struct, frozen=True):
-    """A model that is loaded for the borrower who asks."""
+    """A copy of a model that is loaded, or is being loaded, with the asking borrower's names for nodes."""
 
-    name: str
     content_id: ContentId
     plan: Plan
+    # False of one that only other borrowers use.
+    is_ours: bool
+    # With several programs attached, one that leaves frees nothing.
+    has_several_programs: bool = False
 
 
 class SurveyReport(Message, frozen=True):
@@ -80,7 +85,10 @@ class SurveyReport(Message, frozen=True):
     store_room: Size
     # By the names in the Survey: those that it may use.
     links: dict[str, LinkProfile]
-    running: tuple[Running, ...]
+    # The borrower's own of any model, and others' of the one whose content id it gave.
+    running: tuple[Running, ...] = ()
+    # It gave no content id, and a model of those sizes is running.
+    may_be_running: bool = False
 
 
 class HostModel(Message, frozen=True):
@@ -104,14 +112,17 @@ class SupplyNeeded(Message, frozen=True):
 
 
 class Eject(Message, frozen=True):
-    """Unloads hosted models: on a link to one, that one; on any other, all of the borrower's."""
+    """Gives up hosted models: on a link to one, that one; on any other, all of the borrower's.
+
+    Each is unloaded unless another borrower has a share in it.
+    """
 
     # Leave it to the borrower's other programs, if any are attached.
     only_if_alone: bool = False
 
 
 class Ejected(Message, frozen=True):
-    """The models that an Eject unloaded."""
+    """The models that an Eject gave up."""
 
     names: tuple[str, ...]
 

@@ -125,6 +125,8 @@ class Loaded(Message, frozen=True):
     was_running: bool = False
     # Known wherever weights have crossed the network.
     content_id: ContentId | None = None
+    # Of a copy that was running. It may not be the one that was asked for.
+    plan: Plan | None = None
     efforts: Efforts = Efforts()
     sampling: SamplingDefaults = SamplingDefaults()
 

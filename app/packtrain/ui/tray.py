@@ -57,5 +57,5 @@ def _status(state: State) -> str:
         return "Not sharing"
     if state.is_paused:
         return "Paused"
-    borrowers = {loan.borrower for loan in state.sharing.loans}
+    borrowers = {name for loan in state.sharing.loans for name in loan.borrowers}
     return f"In use by {counted(len(borrowers), 'computer')}" if borrowers else "Sharing"

@@ -41,7 +41,7 @@ def foresee(snapshot: PoolSnapshot, placement: Placement) -> Forecast:
     except PacktrainError as error:
         introduction = better_with_introduction(profile, sites, placement, None)
         return Forecast(problem=error.problem, matches=matches, introduction=introduction)
-    if any(plan.loads_like(each) for each in snapshot.running) and not plan.refusal:
+    if snapshot.is_running(plan) and not plan.refusal:
         return Forecast(plan, is_running=True, matches=matches)
     return Forecast(
         plan,

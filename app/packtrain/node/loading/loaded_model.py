@@ -434,7 +434,8 @@ class LoadedModel:
             self._loss = error
             raise
         loaded, seconds = session.loaded, time.perf_counter() - started
-        self.context.length = length
+        plan = loaded.plan or plan
+        self.context.length = plan.options.context_length
         self.header = replace(model.header, content_id=loaded.content_id or model.header.content_id)
         active = ActiveModel(
             self.header,

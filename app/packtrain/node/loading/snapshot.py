@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError, Problem
-from packtrain.models.library import FoundModel
+from packtrain.models.library import FoundModel, Library
 from packtrain.network.link_speed import LinkSpeeds
 from packtrain.node.computers.lender import Lender
 from packtrain.node.computers.local_devices import LocalDevices
@@ -21,6 +21,7 @@ from packtrain.node.gate_client import GateClient
 from packtrain.node.loading.model_state import ActiveModel
 from packtrain.node.loading.speed_corrections import SpeedCorrections
 from packtrain.planning.beside import Resident, displaced_by, plan_beside
+from packtrain.planning.copies import attaching_to, how_to_share, plan_or_share
 from packtrain.planning.cost.budget import with_excess, with_returned
 from packtrain.planning.placement import nodes_named_in, satisfies
 from packtrain.planning.search.request import introduction_needed, no_room_to_run
@@ -31,11 +32,10 @@ from packtrain.protocol.content import Chunking
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.gate import Sharing
-from packtrain.protocol.hosting import Survey, SurveyReport
+from packtrain.protocol.hosting import Running, Survey, SurveyReport
 
 # A gate measures its link to each other node the first time that it is asked.
 SURVEY_DEADLINE_S = 120.0
-ATTACH_S = 0.05
 
 
 class PoolSnapshot(Struct, frozen=True):
@@ -55,6 +55,8 @@ class PoolSnapshot(Struct, frozen=True):
     loaded: tuple[ActiveModel, ...] = ()
     # Those but this model itself, with the strongest claim to stay first.
     residents: tuple[Resident, ...] = ()
+    # Copies that are loaded for other borrowers, which we may share.
+    shareable: tuple[Plan, ...] = ()
 
     @property
     def devices(self) -> list[Device]:
@@ -83,15 +85,25 @@ class PoolSnapshot(Struct, frozen=True):
                 raise PacktrainError(problem)
         for plan in self.running:
             if satisfies(profile, plan, placement):
-                return replace(plan, cost=replace(plan.cost, load_s=ATTACH_S, transfer_bytes=0, transfer_s=0))
+                return attaching_to(plan)
         if not self.devices:
             raise PacktrainError(" ".join(("No device can hold the model.", *self.remarks)))
-        plan = plan_beside(profile, self.sites, placement, self.residents)
-        return replace(plan, refusal=plan.refusal and replace(plan.refusal, detail=" ".join(self.remarks)))
+        plan = plan_or_share(
+            profile,
+            placement,
+            self.shareable,
+            lambda: plan_beside(profile, self.sites, placement, self.residents),
+        )
+        remarks = (*self.remarks, *map(how_to_share, self.shareable))
+        return replace(plan, refusal=plan.refusal and replace(plan.refusal, detail=" ".join(remarks)))
+
+    def is_running(self, plan: Plan) -> bool:
+        """Whether a load by that plan would only attach to a copy."""
+        return any(map(plan.loads_like, (*self.running, *self.shareable)))
 
     def displaced_by(self, plan: Plan, placement: Placement) -> tuple[str, ...]:
         """The names of the models that must make room for that plan."""
-        if any(map(plan.loads_like, self.running)):
+        if self.is_running(plan):
             return ()
         return displaced_by(plan, self.sites, placement, self.residents)
 
@@ -103,6 +115,7 @@ class PoolSnapshot(Struct, frozen=True):
 class SnapshotTaker:
     """Asks this computer and the others for their devices, links and stored chunks."""
 
+    library: Library
     local: LocalDevices
     pool: Pool
     links: LinkSpeeds
@@ -136,6 +149,11 @@ class SnapshotTaker:
         links = {each.contact.name: link for each, (link, _) in reports.items()}
         if model.holder in absent:
             raise PacktrainError(absent[model.holder])
+        may_be_running = any(report.may_be_running for _, report in reports.values())
+        if may_be_running and model.paths and not model.header.content_id:
+            manifest = await self.library.manifest(model.paths, lambda each: self.emit(LoadProgress(each)))
+            model = replace(model, header=replace(model.header, content_id=manifest.id))
+            return await self.take_snapshot(model, placement, loaded, everyone=everyone)
 
         # One after another, as they share this computer's link.
         stock = [found for each in servers if (found := await self._server_site(each, model, absent))]
@@ -151,16 +169,18 @@ class SnapshotTaker:
             )
         sites = [local, *(_site(each, report, links, model) for each, (_, report) in reports.items())]
 
-        running = [
-            each.plan
-            for _, report in reports.values()
-            for each in report.running
+        copies = [each for _, report in reports.values() for each in report.running]
+        staying = [each for each in copies if each.has_several_programs]
+        freeing = tuple(each for each in loaded if not any(_is_copy(copy, each) for copy in staying))
+        usable = [
+            each
+            for each in copies
             if each.content_id == model.header.content_id and set(each.plan.layout.lenders) <= links.keys()
         ]
-        freed = (*self._as_at_load(sites, loaded), *stock)
+        freed = (*self._as_at_load(sites, freeing), *stock)
         refined = tuple(self.corrections.applied_to(each, model.header.profile) for each in freed)
-        overheads = _overheads(self._as_at_load(sites, ()), freed, loaded)
-        residents = (_resident(each, overheads) for each in loaded if each.header.name != model.header.name)
+        overheads = _overheads(self._as_at_load(sites, ()), freed, freeing)
+        residents = (_resident(each, overheads) for each in freeing if each.header.name != model.header.name)
         # Where our own models are the only users, nobody is in the way.
         ours = {each.node for own in loaded for each in own.plan.layout.devices}
         in_use = [
@@ -172,12 +192,13 @@ class SnapshotTaker:
         return PoolSnapshot(
             model,
             refined,
-            tuple(running),
+            tuple(each.plan for each in usable if each.is_ours),
             tuple(absent.items()),
             remarks,
             here.problems,
             loaded,
             tuple(residents),
+            tuple(each.plan for each in usable if not each.is_ours),
         )
 
     async def sites_for_new_model(self, loaded: tuple[ActiveModel, ...]) -> tuple[Site, ...]:
@@ -239,15 +260,18 @@ class SnapshotTaker:
     async def _ask(
         self, lender: Lender, lenders: Collection[Lender], header: ModelHeader, absent: dict[str, Problem]
     ) -> tuple[LinkProfile, SurveyReport] | None:
-        question = Survey(
-            header.sizes, header.content_id, tuple(each.contact for each in lenders if each is not lender)
-        )
+        others = tuple(each.contact for each in lenders if each is not lender)
+        question = Survey(header.sizes, header.content_id, others, lender.contact.name)
         try:
             link = await self.links.to(lender.contact, lender.round_trip_s)
             return link, await lender.ask_on_new_link(question, SurveyReport, SURVEY_DEADLINE_S)
         except PacktrainError as error:
             absent[lender.contact.name] = error.problem
             return None
+
+
+def _is_copy(running: Running, model: ActiveModel) -> bool:
+    return running.content_id == model.header.content_id and running.plan.loads_like(model.plan)
 
 
 def _site(lender: Lender, report: SurveyReport, links: dict[str, LinkProfile], model: FoundModel) -> Site:

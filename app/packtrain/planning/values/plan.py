@@ -184,6 +184,12 @@ class Plan(Struct, frozen=True):
         """True if both give the same runner, whatever was free or predicted when they were made."""
         return self._essence() == other._essence()
 
+    def serves_as(self, other: "Plan") -> bool:
+        """True if it takes all that the other would, with the same cache type and on no other devices."""
+        ours, theirs = self.options, other.options
+        has_room = ours.context_length >= theirs.context_length and ours.kv_type == theirs.kv_type
+        return has_room and self.memory.keys() <= other.memory.keys()
+
     def _essence(self) -> object:
         layout = self.layout
         stages = [(each.device.id, each.layers) for each in layout.stages]

@@ -125,7 +125,6 @@ class BorrowerService:
 
     async def _answer(self, channel: Channel, borrower: Peer, question: BorrowerQuestion) -> Message:
         gate = self._gate
-        hosted = self._hosting.models_of(borrower.certificate)
         match question:
             case AskStatus(fresh, name):
                 self._follow_name(borrower, name)
@@ -133,17 +132,14 @@ class BorrowerService:
                     await first_of(gate.measure(), self._report_measuring(channel))
                 return replace(gate.ledger.inventory(), has_copy=bool(gate.copy_at))
             case Survey():
-                return await catalogue.survey(
-                    gate, borrower.certificate, question, tuple(each.running for each in hosted)
-                )
+                report = await catalogue.survey(gate, borrower.certificate, question)
+                return self._hosting.with_running(report, borrower.certificate, question)
             case ListModels():
                 return await catalogue.list_models(gate)
             case DescribeModel(name):
                 return (await catalogue.listed_model(gate, name)).header
             case Eject():
-                for model in hosted:
-                    await model.eject()
-                return Ejected(tuple(each.running.name for each in hosted))
+                return Ejected(await self._hosting.eject_all(borrower.certificate))
             case Introduce():
                 self._accept_introduction(borrower, question)
             case DeleteStates(key_names):

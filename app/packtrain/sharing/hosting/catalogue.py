@@ -19,7 +19,6 @@ from packtrain.protocol.hosting import (
     DownloadModel,
     LibraryEntry,
     Models,
-    Running,
     Survey,
     SurveyReport,
 )
@@ -78,9 +77,7 @@ async def serve_download(gate: GateContext, channel: Channel, request: DownloadM
         channel.send(Downloaded(await first_of(get(), borrower_gone())))
 
 
-async def survey(
-    gate: GateContext, borrower: bytes, request: Survey, running: tuple[Running, ...]
-) -> SurveyReport:
+async def survey(gate: GateContext, borrower: bytes, request: Survey) -> SurveyReport:
     """What this node has of a model, and its links to the others that a runner here might use."""
 
     def look() -> tuple[bytes, bool, int]:
@@ -102,7 +99,7 @@ async def survey(
         return None
 
     links = {other.name: link for other in request.others if (link := await link_to(other))}
-    return SurveyReport(*await asyncio.to_thread(look), links, running)
+    return SurveyReport(*await asyncio.to_thread(look), links)
 
 
 def serve_fetch(gate: GateContext, link: SocketChannel, name: str, loop: asyncio.AbstractEventLoop) -> None:

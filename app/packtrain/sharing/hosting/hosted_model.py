@@ -1,155 +1,171 @@
-"""A model that runs here for a borrower. It outlasts the borrower's connections."""
+"""A model that runs here for one borrower or several. It outlasts their connections."""
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import time
-import weakref
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
-from packtrain.processes.channel import Channel
 from packtrain.processes.child import ChildDiedError
 from packtrain.processes.runner_session import RunnerSession
-from packtrain.protocol.hosting import Eject, Ejected, Running
-from packtrain.protocol.runner import (
-    Park,
-    Rejected,
-    RejectedError,
-    ReplyEvent,
-    ReplyPart,
-    Request,
-    Stop,
-    as_borrowers,
-)
+from packtrain.protocol.framing import Failure
+from packtrain.protocol.hosting import Eject
+from packtrain.protocol.runner import Park, ReplyEvent, Request, as_borrowers
 from packtrain.sharing.context import GateContext
+from packtrain.sharing.hosting.model_copy import ModelCopy, NodeNames
+from packtrain.sharing.hosting.program import Program
 from packtrain.sharing.memory.ledger import Account
-from packtrain.system.tasks import Background, first_of
+from packtrain.storage.peers import Peer
+from packtrain.system.tasks import first_of
 
 log = logging.getLogger(__name__)
 
 CHECK_S = 1.0
+# Of a request's own id, so much stays in the runner's, which makes it easy to find in both logs.
+_ID_KEPT = 18
+
+
+@dataclass(eq=False)
+class Share:
+    """One borrower's use of a hosted model, from its first program until it ejects, rests or is unpaired."""
+
+    borrower: Peer
+    # What that borrower calls the model.
+    model_name: str
+    programs: int = 0
+    requests: int = 0
+    used_at: float = field(default_factory=time.monotonic)
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    # Why it ended, unless the borrower ejected it.
+    problem: PacktrainError | None = None
 
 
 class HostedModel:
-    """A runner that the gate keeps for one borrower, whose programs attach to it."""
+    """A runner that the gate keeps for as long as any borrower has a share in it."""
 
-    def __init__(
-        self,
-        gate: GateContext,
-        borrower: bytes,
-        running: Running,
-        account: Account,
-        runner: RunnerSession,
-    ) -> None:
-        self.borrower = borrower
-        self.running = running
+    def __init__(self, gate: GateContext, what: ModelCopy, account: Account, runner: RunnerSession) -> None:
+        self.copy = what
         self.account = account
         self.loaded = runner.loaded
-        self.ending: PacktrainError | None = None
+        # By certificate, the oldest first.
+        self.shares: dict[bytes, Share] = {}
         self._gate = gate
         self._runner = runner
-        self._clients = self._replies = 0
-        self._is_ejected = False
-        self._used_at = time.monotonic()
-        self._ended = asyncio.Event()
+        self._request_numbers = itertools.count(1)
+
+    @property
+    def is_ending(self) -> bool:
+        return not self.shares or bool(self.account.recall_reason)
+
+    @property
+    def programs(self) -> int:
+        return sum(each.programs for each in self.shares.values())
+
+    def join(self, borrower: Peer, model_name: str) -> Share:
+        return self.shares.setdefault(borrower.certificate, Share(borrower, model_name))
 
     async def run(self, resources: contextlib.AsyncExitStack) -> None:
         """Holds the runner, its memory and its files until it is unloaded."""
+        gate, layout = self._gate, self.copy.plan.layout
+        ending = PacktrainError(f"{gate.name} stopped sharing", "start it again there")
         async with resources:
             try:
                 await first_of(self._runner.listen(), self.account.recalled(), self._watch())
             except ChildDiedError as death:
-                self._gate.speeds.suspect(self.account.held)
-                lost = tuple(
-                    each.id for each in self.running.plan.layout.devices_on(self.running.plan.layout.runs_on)
-                )
-                self.ending = PacktrainError(
-                    f"The runner on {self._gate.name} {death.outcome}", "load the model again", lost
+                gate.speeds.suspect(self.account.held)
+                lost = tuple(each.id for each in layout.devices_on(layout.runs_on))
+                ending = PacktrainError(
+                    f"The runner on {gate.name} {death.outcome}", "load the model again", lost
                 )
             except PacktrainError as error:
-                self.ending = error
+                ending = error
             finally:
-                self.ending = self.ending or PacktrainError(
-                    f"{self._gate.name} stopped sharing", "start it again there"
-                )
-                log.info(
-                    "Unloading %s of %s: %s", self.running.name, self.account.borrower, self.ending.cause
-                )
-                self._gate.ledger.park(self.account, True)
-                self._ended.set()
+                log.info("Unloading %s of %s: %s", self.account.model, self.account.borrower, ending.cause)
+                while self.shares:
+                    _, share = self.shares.popitem()
+                    share.problem = ending
+                    share.ended.set()
+                gate.ledger.park(self.account, True)
             await first_of(self._runner.save_state(), self.account.is_wanted_now.wait())
 
-    async def eject(self) -> None:
-        self._is_ejected = True
-        self.account.recall("The model was ejected", can_wait=True)
-        await self.account.closed.wait()
+    async def eject(self, share: Share) -> None:
+        """Ends that share. If it was the last, this returns once the memory is free."""
+        self._end(share, None)
+        if not self.shares:
+            await self.account.closed.wait()
 
-    async def serve(self, channel: Channel, requests: asyncio.Queue[Request | Stop | Eject]) -> None:
-        """Passes on the requests of one of the borrower's programs, until it ejects or the model is lost."""
-        self._count_client(+1)
+    async def serve(self, share: Share, names: NodeNames, program: Program) -> None:
+        """Passes on one program's requests, until it or another of the borrower's ejects. Raises a loss."""
+        self._count_program(share, +1)
         try:
-            eject = await first_of(self._answer(channel, requests), self._hear_of_end())
+            eject = await first_of(
+                program.answer(partial(self._pass_on, share)), self._hear_of_end(share, names)
+            )
         finally:
-            self._count_client(-1)
-        if not (eject.only_if_alone and self._clients):
-            await self.eject()
-        channel.send(Ejected((self.running.name,)))
+            self._count_program(share, -1)
+        if not (eject.only_if_alone and share.programs):
+            await self.eject(share)
 
-    async def _answer(self, channel: Channel, requests: asyncio.Queue[Request | Stop | Eject]) -> Eject:
-        replies, stops = Background(), weakref.WeakValueDictionary[str, asyncio.Event]()
+    async def _pass_on(
+        self, share: Share, request: Request, stop: asyncio.Event
+    ) -> AsyncGenerator[ReplyEvent, None]:
+        request = replace(request, id=f"{request.id[:_ID_KEPT]}-{next(self._request_numbers)}")
+        events = self._runner.request(as_borrowers(request, share.borrower.certificate), stop)
+        share.requests += 1
         try:
-            while not isinstance(request := await requests.get(), Eject):
-                if not isinstance(request, Stop):
-                    replies.start(
-                        self._reply(channel, request, stops.setdefault(request.id, asyncio.Event()))
-                    )
-                elif stop := stops.get(request.request):
-                    stop.set()
-            return request
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    yield event
         finally:
-            await replies.close()
+            share.requests -= 1
+            share.used_at = time.monotonic()
 
-    async def _reply(self, channel: Channel, request: Request, stop: asyncio.Event) -> None:
-        arrived: list[ReplyEvent | Rejected] = []
-
-        def flush() -> None:
-            channel.send(ReplyPart(request.id, tuple(arrived)))
-            arrived.clear()
-
-        def relay(event: ReplyEvent | Rejected) -> None:
-            """Tokens that came in one write leave in one packet."""
-            if not arrived:
-                asyncio.get_running_loop().call_soon(flush)
-            arrived.append(event)
-
-        self._replies += 1
-        try:
-            async for event in self._runner.request(as_borrowers(request, self.borrower), stop):
-                relay(event)
-        except RejectedError as error:
-            relay(Rejected.of(error))
-        except PacktrainError:
-            return  # the model's own end tells every client why
-        finally:
-            self._replies -= 1
-            self._used_at = time.monotonic()
-
-    async def _hear_of_end(self) -> Eject:
-        await self._ended.wait()
-        assert self.ending
-        if self._is_ejected:
+    async def _hear_of_end(self, share: Share, names: NodeNames) -> Eject:
+        await share.ended.wait()
+        if not share.problem:
             return Eject()
-        raise self.ending
+        lost = self.copy.device_ids_for(names, share.problem.lost)
+        raise Failure(share.problem.problem, lost).error()
 
-    def _count_client(self, change: int) -> None:
-        self._clients += change
-        self._used_at = time.monotonic()
-        if not self.ending:
-            self._gate.ledger.park(self.account, not self._clients)
-            self._runner.stream.send(Park(not self._clients))
+    def _end(self, share: Share, problem: PacktrainError | None) -> None:
+        if share.ended.is_set():
+            return
+        del self.shares[share.borrower.certificate]
+        share.problem = problem
+        share.ended.set()
+        cause = problem.cause if problem else "The model was ejected"
+        if self.shares:
+            log.info("%s left %s: %s", share.borrower.name, share.model_name, cause)
+            self._show_shares()
+        else:
+            self.account.recall(cause, can_wait=True)
+
+    def _count_program(self, share: Share, change: int) -> None:
+        share.programs += change
+        share.used_at = time.monotonic()
+        if self.shares:
+            self._show_shares()
+
+    def _show_shares(self) -> None:
+        if self.account.parked == bool(self.programs):
+            self._runner.stream.send(Park(not self.programs))
+        shares = self.shares.values()
+        self._gate.ledger.note_users(self.account, {each.borrower.name: each.programs > 0 for each in shares})
 
     async def _watch(self) -> None:
         while True:
-            self._gate.borrower(self.borrower)
-            self._gate.check_idle(0 if self._replies else time.monotonic() - self._used_at)
             await asyncio.sleep(CHECK_S)
+            for share in list(self.shares.values()):
+                try:
+                    share.borrower = self._gate.borrower(share.borrower.certificate)
+                    self._gate.check_idle(0 if share.requests else time.monotonic() - share.used_at)
+                except PacktrainError as error:
+                    self._end(share, error)
+            if self.shares:
+                self._show_shares()

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import logging
 import secrets
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -21,11 +22,13 @@ from packtrain.processes.runner_session import child_runner
 from packtrain.protocol.content import FetchModel, Manifest, Transfer
 from packtrain.protocol.framing import OnProgress, Progress, sanitised_text
 from packtrain.protocol.gate import HEARTBEAT_S, SILENCE_LIMIT_S, Contact, Heartbeat, Reserve, Service
-from packtrain.protocol.hosting import Eject, HostModel, Running, SupplyNeeded
+from packtrain.protocol.hosting import Eject, Ejected, HostModel, Running, SupplyNeeded, Survey, SurveyReport
 from packtrain.protocol.runner import Load, Request, Stop
 from packtrain.sharing.context import GateContext
 from packtrain.sharing.hosting.catalogue import listed_model
-from packtrain.sharing.hosting.hosted_model import HostedModel
+from packtrain.sharing.hosting.hosted_model import HostedModel, Share
+from packtrain.sharing.hosting.model_copy import ModelCopy, NodeNames
+from packtrain.sharing.hosting.program import Inbox, Program
 from packtrain.sharing.memory.ledger import Account
 from packtrain.storage.peers import Peer
 from packtrain.store.chunk_receiver import ChunkReceiver, open_receiver
@@ -38,6 +41,19 @@ log = logging.getLogger(__name__)
 HOLDER_SILENCE_LIMIT_S = 30.0
 
 
+@dataclass
+class _Turns:
+    """The programs that are asking for one model. One at a time loads it or attaches, and all see a load."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    reporters: list[OnProgress] = field(default_factory=list)
+    loading: ModelCopy | None = None
+
+    def report(self, progress: Progress) -> None:
+        for report in self.reporters:
+            report(progress)
+
+
 class HostingService:
     """The models that run here for borrowers: it loads them, or attaches a program to one."""
 
@@ -45,17 +61,33 @@ class HostingService:
         self._gate = gate
         self._background = background
         self._models: list[HostedModel] = []
-        # A borrower's second program waits for the first one's load, and then attaches to it.
-        self._locks: dict[bytes, asyncio.Lock] = defaultdict(asyncio.Lock)
+        # By content id. A second program waits for the first one's load, and then attaches to it.
+        self._turns: dict[str, _Turns] = {}
         self._awaiting_supply: dict[bytes, tuple[bytes, ChunkReceiver]] = {}
 
-    def models_of(self, borrower: bytes) -> list[HostedModel]:
-        self._models = [each for each in self._models if not each.ending]
-        return [each for each in self._models if each.borrower == borrower]
+    def with_running(self, report: SurveyReport, borrower: bytes, survey: Survey) -> SurveyReport:
+        """The report with the copies that a borrower may know of: its own, and those that it can name."""
+        names = NodeNames(survey.node, tuple(each for each in survey.others if each.name in report.links))
+        copies = [(each.copy, borrower in each.shares, each.programs > 1) for each in self._loaded()]
+        copies += [(each.loading, False, False) for each in self._turns.values() if each.loading]
+        running = tuple(
+            Running(what.manifest.id, what.plan_for(names), is_ours, has_several_programs)
+            for what, is_ours, has_several_programs in copies
+            if is_ours or (what.manifest.id == survey.content_id and what.is_open_to(names))
+        )
+        has_sizes = any(what.manifest.sizes == survey.sizes for what, _, _ in copies)
+        return replace(report, running=running, may_be_running=has_sizes and not survey.content_id)
+
+    async def eject_all(self, borrower: bytes) -> tuple[str, ...]:
+        """Ends a borrower's shares, and gives its names for those models."""
+        ours = [(each, each.shares[borrower]) for each in self._loaded() if borrower in each.shares]
+        for model, share in ours:
+            await model.eject(share)
+        return tuple(share.model_name for _, share in ours)
 
     async def serve(self, channel: Channel, borrower: Peer, request: HostModel) -> None:
         """Loads the model or finds it loaded, and then serves that program's requests."""
-        requests: asyncio.Queue[Request | Stop | Eject] = asyncio.Queue()
+        requests = Inbox()
 
         async def hear() -> None:
             while True:
@@ -71,9 +103,11 @@ class HostingService:
 
         async def host() -> None:
             self._gate.check_engine(borrower, request.engine_version)
-            async with self._locks[borrower.certificate]:
-                model = await self._find_or_load(channel, borrower, request)
-            await model.serve(channel, requests)
+            lenders = tuple(self._gate.lender(each, borrower.certificate) for each in request.lenders)
+            names = NodeNames(request.plan.layout.runs_on, lenders)
+            model, share = await self._find_or_load(channel, borrower, request, names)
+            await model.serve(share, names, Program(channel, requests))
+            channel.send(Ejected((share.model_name,)))
 
         await first_of(host(), hear(), beat())
 
@@ -84,20 +118,46 @@ class HostingService:
             raise ProtocolError("no such load")
         receiver.pull(link)
 
-    async def _find_or_load(self, channel: Channel, borrower: Peer, request: HostModel) -> HostedModel:
+    def _loaded(self) -> list[HostedModel]:
+        self._models = [each for each in self._models if not each.is_ending]
+        return self._models
+
+    def _copy_for(self, borrower: Peer, wanted: ModelCopy, names: NodeNames) -> HostedModel | None:
+        """The one that was asked for. Failing that and the memory, one that serves as well.
+
+        That is for two borrowers who each made a plan before the other's load began.
+        """
+        copies = [
+            (each, each.copy.plan_for(names))
+            for each in self._loaded()
+            if each.copy.manifest.id == wanted.manifest.id and each.copy.is_open_to(names)
+        ]
+        alike = [each for each, plan in copies if plan.loads_like(wanted.plan)]
+        if not alike and not self._gate.ledger.has_room_for(borrower.name, wanted.plan.bytes_on(names.here)):
+            alike = [each for each, plan in copies if each.programs and plan.serves_as(wanted.plan)]
+        return next(iter(alike), None)
+
+    async def _find_or_load(
+        self, channel: Channel, borrower: Peer, request: HostModel, names: NodeNames
+    ) -> tuple[HostedModel, Share]:
+        name = clean_model_name(request.header.name)
         holder = request.holder and self._gate.lender(request.holder, borrower.certificate)
-        with contextlib.ExitStack() as supplying:
+        async with contextlib.AsyncExitStack() as supplying:
             manifest, holder_link = await self._identify(request, holder, channel.send)
             unless_pulled = supplying.enter_context(contextlib.ExitStack())
             if holder_link:
                 unless_pulled.callback(holder_link.close)
-            for model in self.models_of(borrower.certificate):
-                if model.running.content_id == manifest.id and model.running.plan.loads_like(request.plan):
-                    log.info("%s attached to %s", borrower.name, model.running.name)
-                    channel.send(replace(model.loaded, transfers=(), was_running=True))
-                    return model
-                if model.running.content_id == manifest.id and model.account.parked:
-                    await model.eject()
+            wanted = ModelCopy(manifest, request.plan, names.lenders)
+            turns = await supplying.enter_async_context(self._turn(manifest.id, channel.send))
+            if model := self._copy_for(borrower, wanted, names):
+                log.info("%s attached to %s", borrower.name, name)
+                channel.send(model.copy.attached(names, model.loaded))
+                return model, model.join(borrower, name)
+            turns.loading = wanted
+            for model in self._loaded():
+                share = model.shares.get(borrower.certificate)
+                if share and not share.programs and model.copy.manifest.id == manifest.id:
+                    await model.eject(share)
 
             def open_supply(receiver: ChunkReceiver) -> None:
                 if holder_link:
@@ -113,12 +173,27 @@ class HostingService:
                         PacktrainError(f"The model's file on {self._gate.name} is damaged", "get it again")
                     )
 
-            work = [self._load(borrower, request, manifest, open_supply, channel.send)]
+            work = [self._load(borrower, request, wanted, open_supply, turns.report)]
             if holder:
                 work.append(keep_pinging(self._gate.identity, holder))
-            model = await first_of(*work)
+            model, share = await first_of(*work)
         channel.send(model.loaded)
-        return model
+        return model, share
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, content_id: str, report: OnProgress) -> AsyncIterator[_Turns]:
+        turns = self._turns.setdefault(content_id, _Turns())
+        turns.reporters.append(report)
+        try:
+            async with turns.lock:
+                try:
+                    yield turns
+                finally:
+                    turns.loading = None
+        finally:
+            turns.reporters.remove(report)
+            if not turns.reporters:
+                del self._turns[content_id]
 
     async def _identify(
         self, request: HostModel, holder: Contact | None, report: OnProgress
@@ -155,15 +230,14 @@ class HostingService:
         self,
         borrower: Peer,
         request: HostModel,
-        manifest: Manifest,
+        wanted: ModelCopy,
         open_supply: Callable[[ChunkReceiver], None],
         report: OnProgress,
-    ) -> HostedModel:
+    ) -> tuple[HostedModel, Share]:
         gate, plan, name = self._gate, request.plan, clean_model_name(request.header.name)
-        here = plan.layout.runs_on
+        here, manifest, lenders = plan.layout.runs_on, wanted.manifest, wanted.lenders
         if manifest.sizes != request.header.sizes:
             raise PacktrainError("The model's file has changed", "load it again")
-        lenders = tuple(gate.lender(each, borrower.certificate) for each in request.lenders)
         await gate.measure()
         self._check_devices(plan)
         log.info("Loading %s for %s: %s", name, borrower.name, sanitised_text(describe(plan)))
@@ -222,9 +296,7 @@ class HostingService:
                     *runner.loaded.transfers,
                 )
                 runner.loaded = replace(runner.loaded, transfers=transfers, content_id=manifest.id)
-                return HostedModel(
-                    gate, borrower.certificate, Running(name, manifest.id, plan), account, runner
-                )
+                return HostedModel(gate, wanted, account, runner)
 
             try:
                 model = await first_of(load(), account.recalled())
@@ -234,7 +306,7 @@ class HostingService:
             log.info("Loaded %s for %s", name, borrower.name)
             self._models.append(model)
             self._background.start(model.run(resources.pop_all()))
-            return model
+            return model, model.join(borrower, name)
 
     def _check_devices(self, plan: Plan) -> None:
         """The runner may use a little of a CPU that is not on offer, but not put layers on it."""

@@ -37,6 +37,9 @@ class Account:
     ram: ResidentMemory | None = None
     # Nobody is using it, so any other load may have its memory.
     parked: bool = False
+    # As in a Loan.
+    also_used_by: tuple[str, ...] = ()
+    also_kept_for: tuple[str, ...] = ()
     # Why its holder must let go. It stands, since an account passes from task to task.
     recall_reason: FaultError | None = None
     # Set by a recall that leaves no time to save anything.
@@ -154,7 +157,7 @@ class Ledger:
             devices = self._devices(each for each in self._accounts if not each.parked)
             working = {each.name for each in self._inventory.devices}
             offered = tuple(devices[name] for name in self.offered if name in working)
-            users = tuple(sorted({each.borrower for each in self.loans() if not each.parked}))
+            users = tuple(sorted({name for each in self.loans() for name in each.users}))
             return replace(
                 self._inventory,
                 devices=offered,
@@ -198,7 +201,14 @@ class Ledger:
     def loans(self) -> tuple[Loan, ...]:
         with self._lock:
             return tuple(
-                Loan(each.borrower, dict(each.held), each.model, each.parked)
+                Loan(
+                    each.borrower,
+                    dict(each.held),
+                    each.model,
+                    each.parked,
+                    each.also_used_by,
+                    each.also_kept_for,
+                )
                 for each in self._accounts
                 if each.borrower
             )
@@ -256,6 +266,12 @@ class Ledger:
             await leaving.closed.wait()
         self.on_change()
 
+    def has_room_for(self, borrower: str, bytes_by_device: Mapping[str, int]) -> bool:
+        """Whether a model that runs here could reserve that, once parked ones have made way."""
+        with self._lock:
+            staying = [each for each in self._accounts if not each.parked]
+            return not self._shortage(Account(borrower, runs_here=True), bytes_by_device, staying)
+
     def allocate(self, account: Account, device: str, size: int) -> None:
         """Books a buffer. A lease may grow past what it reserved while there is room."""
         with self._lock:
@@ -275,6 +291,17 @@ class Ledger:
         if account.parked != parked:
             account.parked = parked
             self.on_change()
+
+    def note_users(self, account: Account, is_attached: Mapping[str, bool]) -> None:
+        """Notes a hosted model's borrowers by name. It is parked if none has a program attached."""
+        with self._lock:
+            before = self.loans()
+            account.borrower, *others = sorted(is_attached, key=lambda each: not is_attached[each])
+            account.parked = not any(is_attached.values())
+            account.also_used_by = tuple(each for each in others if is_attached[each])
+            account.also_kept_for = tuple(each for each in others if not is_attached[each])
+            if self.loans() != before:
+                self.on_change()
 
     def _in_the_way(self, account: Account, wanted: Mapping[str, int]) -> Account | None:
         """The next that must go. Raises if a borrower would be short even with all of them gone."""
@@ -310,7 +337,8 @@ class Ledger:
         for device_id, short in shortfalls(
             used, {each.id: Memory(wanted[each.name]) for each in used}
         ).items():
-            users = sorted({each.borrower or "its owner" for each in others if each.held})
+            names = ((each.borrower or "its owner", *each.also_used_by) for each in others if each.held)
+            users = sorted(set().union(*names))
             in_use = f" is in use by {', '.join(users)} and" if users else ""
             return short_of_memory(f"{device_id}{in_use}", short)
         return None

@@ -11,14 +11,15 @@ from packtrain.units import format_size
 
 
 class LoanView(Frame):
-    """One borrower's model, and the memory that it holds."""
+    """One model, its borrowers, and the memory that it holds."""
 
     def __init__(self) -> None:
         super().__init__("tinted")
         self.borrower = Line(kind="strong")
         self.held = Paragraph(kind="small")
         self.model = Line(kind="small")
-        self.setLayout(column(self.borrower, self.held, self.model, spacing=1, margins=(10, 8)))
+        self.others = Paragraph(kind="small")
+        self.setLayout(column(self.borrower, self.held, self.model, self.others, spacing=1, margins=(10, 8)))
 
     def show_loan(self, loan: Loan) -> None:
         self.borrower.setText(f"{'Kept ready for' if loan.parked else 'In use by'} {loan.borrower}")
@@ -28,6 +29,9 @@ class LoanView(Frame):
         )
         self.held.setText(dotted(*held))
         self.model.say(loan.model)
+        others = {"is in use by": loan.also_used_by, "is kept ready for": loan.also_kept_for}
+        said = (f"The same copy {how} {' and '.join(names)}." for how, names in others.items() if names)
+        self.others.say(" ".join(said))
 
 
 class Loans(QWidget):
