@@ -27,3 +27,5 @@ if(WIN32)
     # llama-cpp-python binds functions that llama.cpp does not mark for export.
     set_target_properties(llama PROPERTIES WINDOWS_EXPORT_ALL_SYMBOLS ON)
 endif()
+
+add_subdirectory(chat)

@@ -9,6 +9,7 @@ import ast
 import hashlib
 import os
 import platform
+import runpy
 import shutil
 import ssl
 import subprocess
@@ -33,6 +34,8 @@ HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("PACKTRAIN_BUILD_CACHE") or user_cache_path("packtrain", appauthor=False))
 BACKENDS = ("cpu", "cuda", "metal", "vulkan")
 OWN_SOURCES = ("CMakeLists.txt", "exports.cpp", "lanes.cpp", "socket_guard.h", "state.cpp", "tickets.h")
+CHAT_SOURCES = ("chat/CMakeLists.txt", "chat/guards.h", "chat/helpers.cpp", "chat/interface.cpp")
+TARGETS = ["llama", "ggml-rpc", "packtrain-chat"]
 OLDEST_MACOS = "14.4"  # as for Qt
 # The installers' editions, and the GPU back ends in each.
 EDITIONS = {"standard": ("metal",) if sys.platform == "darwin" else ("vulkan",), "cuda": ("cuda", "vulkan")}
@@ -104,7 +107,7 @@ PATCHES = {
             "packtrain_report_state(ctx.get());"
         ),
     },
-}
+} | runpy.run_path(str(HERE / "chat/patches.py"))["PATCHES"]
 
 
 def build_engine() -> Path:
@@ -216,7 +219,7 @@ def cpu_features() -> str:
 
 
 def cache_key(options: list[str], target: object = None) -> str:
-    sources = [(HERE / name).read_text() for name in OWN_SOURCES]
+    sources = [(HERE / name).read_text() for name in (*OWN_SOURCES, *CHAT_SOURCES)]
     return digest((SOURCE_SHA256, PATCHES, sources, options, platform.machine(), target or cpu_features()))
 
 
@@ -232,15 +235,21 @@ def compile_libraries(scratch: Path, options: list[str], archive: Path | None = 
     ours = [f"-DLLAMA_SOURCE={source.as_posix()}", f"-DENGINE_RELEASE={RELEASE}"]
     for name in OWN_SOURCES:
         shutil.copy(HERE / name, scratch)
-    run_cmake(scratch, scratch / "build", [*options, *ours], ["llama", "ggml-rpc"])
+    shutil.copytree(HERE / "chat", scratch / "chat", dirs_exist_ok=True)
+    run_cmake(scratch, scratch / "build", [*options, *ours], TARGETS)
     libraries = scratch / "libraries"
     shutil.rmtree(libraries, ignore_errors=True)
     libraries.mkdir()
     for library in (scratch / "build/bin").rglob("*"):
         if library.suffix in LIBRARY_SUFFIXES:
             shutil.copy(library, libraries)
-    shutil.copy(source / "LICENSE", libraries / "LICENSE.llama.cpp")
+    copy_licences(source, libraries)
     return libraries
+
+
+def copy_licences(source: Path, libraries: Path) -> None:
+    shutil.copy(source / "LICENSE", libraries / "LICENSE.llama.cpp")
+    shutil.copy(source / "licenses/LICENSE-jsonhpp", libraries / "LICENSE.nlohmann-json")
 
 
 def unpack_source(folder: Path, archive: Path | None = None) -> Path:

@@ -24,7 +24,17 @@ PLATFORM = "x86_64-manylinux_2_35"
 NVML_HEADER = "nvidia-nvml-dev==13.0.87"
 PROJECT_PARTS = ("app", "resources", "packaging/engine", "tests/support", "tests/gpu_kit", "LICENSE")
 # What CMake reads, of llama.cpp's tree.
-ENGINE_PARTS = ("CMakeLists.txt", "LICENSE", "cmake/", "ggml/", "include/", "src/", "vendor/")
+ENGINE_PARTS = (
+    "CMakeLists.txt",
+    "LICENSE",
+    "cmake/",
+    "common/",
+    "ggml/",
+    "include/",
+    "licenses/",
+    "src/",
+    "vendor/",
+)
 
 
 def pack_engine_source(target):

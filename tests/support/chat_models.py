@@ -60,13 +60,21 @@ def words(count, seed=0):
 
 def real_template(name):
     """One of the chat templates in the engine's source, such as `Qwen3.5-4B`."""
+    return (_template_folder() / f"{name}.jinja").read_text(encoding="utf-8")
+
+
+def template_names():
+    return sorted(each.stem for each in _template_folder().glob("*.jinja"))
+
+
+def _template_folder():
     folder = recipe.CACHE / f"templates-{recipe.RELEASE}"
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=recipe.CACHE) as scratch:
                 recipe.unpack(recipe.download_source(), scratch, lambda each: each.startswith(_TEMPLATES))
                 Path(scratch, _TEMPLATES).rename(folder)
-    return (folder / f"{name}.jinja").read_text(encoding="utf-8")
+    return folder
 
 
 @functools.cache

@@ -47,7 +47,16 @@ class Sizes:
 
 
 def write_random_model(
-    path, kind="dense", *, seed=0, parts=1, words=None, template=TEMPLATE, sampling=None, **sizes
+    path,
+    kind="dense",
+    *,
+    seed=0,
+    parts=1,
+    words=None,
+    template=TEMPLATE,
+    sampling=None,
+    adds_space=True,
+    **sizes,
 ):
     """Returns the path to load, which for a split model is its first part. `sizes` are those of Sizes.
 
@@ -62,6 +71,8 @@ def write_random_model(
     for name, value in (sampling or {}).items():
         writer.add_key_value(f"general.sampling.{name}", value, gguf.GGUFValueType.get_type(value))
     describe_tokenizer(writer, sizes.vocabulary, UNSPOKEN_TOKENS | (words or {}), template)
+    if not adds_space:
+        writer.add_add_space_prefix(False)
     files = write_weights(writer, path, shapes, seed)
     assert len(files) == parts, f"{len(shapes)} tensors do not divide into {parts} parts"
     return files[0]

@@ -90,7 +90,6 @@ class ModelHeader(Message, frozen=True):
     profile: ModelProfile
     # Known once the model has been hashed.
     content_id: ContentId | None = None
-    has_reasoning_switch: bool = False
     # Names its files on the runner's node as they were when this was read. It takes no hashing.
     file_id: str = ""
 

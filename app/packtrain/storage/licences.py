@@ -11,6 +11,7 @@ def licence_files() -> dict[str, Path]:
     files = {
         "Packtrain": RESOURCES.parent / "LICENSE",
         "llama.cpp": Path(ENGINE_FOLDER, "LICENSE.llama.cpp"),
+        "JSON for Modern C++": Path(ENGINE_FOLDER, "LICENSE.nlohmann-json"),
         "Lucide icons": RESOURCES / "icons/LICENSE",
     }
     carried = sorted(RESOURCES.glob("licences/*.txt"), key=lambda file: file.name.lower())

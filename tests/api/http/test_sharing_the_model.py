@@ -21,7 +21,7 @@ from packtrain.units import MB
 from tests.support.nodes import borrow, crash_after, events_of, greedy, load
 from tests.support.openai_calls import TOOLS, asking, following
 from tests.support.random_models import write_random_model
-from tests.support.scripted_model import write_scripted_model
+from tests.support.scripted_model import ANSWER, REASONING, write_scripted_model
 from tests.support.waiting import eventually
 
 # A greedy reply takes minutes to fill it.
@@ -128,15 +128,15 @@ async def test_the_windows_list_of_models_waits_for_no_computer_that_is_away(nod
 async def check_tool_calls(client, reply):
     [choice] = reply.choices
     [call] = choice.message.tool_calls
-    assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
-    assert (choice.message.reasoning_content, call.function.name) == ("Hmm", "weather")
+    assert (choice.finish_reason, choice.message.content) == ("tool_calls", ANSWER)
+    assert (choice.message.reasoning_content, call.function.name) == (REASONING, "weather")
     assert json.loads(call.function.arguments) == {"city": "Paris"}
 
     strict = [each | {"function": each["function"] | {"strict": True}} for each in TOOLS]
     for choosing in ("auto", "required"):
         async with client.chat.completions.stream(**asking(tools=strict, tool_choice=choosing)) as stream:
             message = (await stream.get_final_completion()).choices[0].message
-        assert message.reasoning_content == "Hmm"
+        assert message.reasoning_content == REASONING
         assert message.tool_calls[0].function.parsed_arguments["city"] in ("Paris", "Rome")
 
     async def length_with(result):

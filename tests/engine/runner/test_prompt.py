@@ -78,12 +78,12 @@ def test_a_suspect_text_that_just_fits_is_taken(llama, monkeypatch):
     monkeypatch.setattr(prompt, "SAMPLES", 2)
     monkeypatch.setattr(prompt, "SAMPLE_CHARACTERS", 1)
     # Letters take a token each here.
-    assert len(fitted_prompt(llama, whole(prompt="X" * (CONTEXT - 5)))[0]) >= CONTEXT - 5
+    assert len(fitted_prompt(llama, whole(prompt="X" * (CONTEXT - 5)))[0].tokens) >= CONTEXT - 5
 
 
 def test_what_the_template_leaves_out_is_not_held_against_a_request(llama):
     thought = ChatMessage("assistant", "Yes", reasoning="mule " * 2 * CONTEXT)
-    assert len(fitted_prompt(llama, whole(HI, thought, HI))[0]) < 1000
+    assert len(fitted_prompt(llama, whole(HI, thought, HI))[0].tokens) < 1000
 
 
 @pytest.mark.parametrize(("letters", "needed"), [(CONTEXT + 50, CONTEXT + 50), (3 * CONTEXT, 0)])

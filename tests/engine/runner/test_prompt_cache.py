@@ -39,7 +39,6 @@ async def test_a_conversation_is_read_once(kind, node, tmp_path):
         assert await read_again(session, longer, cache_key=KEY) < 120
         for seed in range(8):
             await write(session, asking([words(50, 10 + seed), QUESTION]))
-        await write(session, asking([SYSTEM, words(20, 8)]))
         assert await read_again(session, [SYSTEM, QUESTION]) < 100
         assert await read_again(session, longer, cache_key=KEY) < 50
         await write(session, SaveState("save", ""))

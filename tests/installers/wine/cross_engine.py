@@ -38,7 +38,7 @@ def build_engine(folder: Path) -> Path:
         f"-DLLAMA_SOURCE={folder / 'source'}",
         f"-DENGINE_RELEASE={recipe['RELEASE']}",
     ]
-    recipe["run_cmake"](folder / "recipe", folder / "build", [*OPTIONS, *ours], ["llama", "ggml-rpc"])
+    recipe["run_cmake"](folder / "recipe", folder / "build", [*OPTIONS, *ours], recipe["TARGETS"])
 
     libraries = folder / "libraries"
     libraries.mkdir(exist_ok=True)
@@ -46,7 +46,7 @@ def build_engine(folder: Path) -> Path:
         # Visual Studio, which builds the real thing, gives it no prefix.
         target = libraries / library.name.replace("libllama", "llama")
         subprocess.run(["x86_64-w64-mingw32-strip", "-o", target, library], check=True)
-    shutil.copy(folder / "source/LICENSE", libraries / "LICENSE.llama.cpp")
+    recipe["copy_licences"](folder / "source", libraries)
     return libraries
 
 

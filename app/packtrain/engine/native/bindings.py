@@ -5,7 +5,7 @@ import functools
 import logging
 import os
 import sys
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,9 @@ if sys.platform == "win32" and "CUDA_PATH" in os.environ:
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
 
-_base, _ggml, _rpc, _llama = map(_library, ("ggml-base", "ggml", "ggml-rpc", "llama"))
+_base, _ggml, _rpc, _llama, _chat = map(
+    _library, ("ggml-base", "ggml", "ggml-rpc", "llama", "packtrain-chat")
+)
 
 # A forked child would wait for ever for OpenMP's threads, which it does not inherit. Once they have been
 # dismissed, each process starts its own again. Only a build with OpenMP has the function.
@@ -154,6 +156,17 @@ set_ticket_collector = _bind(_rpc, "packtrain_set_ticket_collector", None, Ticke
 mark = _bind(_rpc, "packtrain_mark", c_uint64, c_char_p)
 context_beside = _bind(_llama, "packtrain_context_beside", c_void_p, c_void_p, c_void_p)
 is_last_ubatch = _bind(_llama, "packtrain_is_last_ubatch", c_bool)
+
+# Those of packaging/engine/chat, which `chat` wraps.
+chat_open = _bind(_chat, "packtrain_chat_open", c_char_p, c_void_p, c_char_p, c_double, POINTER(c_void_p))
+chat_borrow = _bind(_chat, "packtrain_chat_borrow", None, c_void_p, c_void_p, c_bool, c_bool)
+chat_close = _bind(_chat, "packtrain_chat_close", None, c_void_p)
+chat_apply = _bind(_chat, "packtrain_chat_apply", c_char_p, c_void_p, c_char_p, c_double, POINTER(c_void_p))
+parser_rules = _bind(_chat, "packtrain_parser_rules", c_char_p, c_void_p)
+parser_parse = _bind(
+    _chat, "packtrain_parser_parse", c_char_p, c_void_p, c_char_p, c_char_p, c_size_t, c_bool, c_double
+)
+parser_close = _bind(_chat, "packtrain_parser_close", None, c_void_p)
 
 
 def built_backends() -> tuple[str, ...]:

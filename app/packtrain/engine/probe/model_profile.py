@@ -46,16 +46,17 @@ def read_model(path: Path) -> ModelHeader:
     ):
         raise PacktrainError(f"{path.name} is not a chat model", "choose a GGUF of a language model")
     sizes = tuple(each.stat().st_size for each in parts)
-    has_switch = _has_reasoning_switch(first)
+    _check_template(first)
     profile = _profile(parts, first, tensors)
-    return ModelHeader(model_name(path), first.architecture, sizes, profile, has_reasoning_switch=has_switch)
+    return ModelHeader(model_name(path), first.architecture, sizes, profile)
 
 
-def _has_reasoning_switch(header: GgufHeader) -> bool:
+def _check_template(header: GgufHeader) -> None:
     """Raises if the template fails, so that is known before any weight moves."""
-    from packtrain.engine.runner.template import Template
+    from packtrain.engine.formats.template import Template
 
-    return Template(header.texts.get("tokenizer.chat_template")).has_reasoning_switch
+    key = "tokenizer.chat_template"
+    Template(header.texts.get(key) or header.texts.get(f"{key}.tool_use", ""))
 
 
 def _profile(parts: list[Path], header: GgufHeader, tensors: tuple[Tensor, ...]) -> ModelProfile:

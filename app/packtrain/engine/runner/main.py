@@ -26,7 +26,6 @@ from packtrain.protocol.runner import (
     Request,
     Stop,
 )
-from packtrain.protocol.sampling import Efforts
 from packtrain.storage.file_state import FileWatch, check_unchanged, file_id, stamp_of
 from packtrain.system.tasks import start_thread
 
@@ -117,6 +116,7 @@ def _load(
     parent: Parent, request: Load, remote: PlannedDevices, inbox: Inbox, watchdog: Watchdog
 ) -> tuple["EngineModel", FileWatch, Loaded]:
     # llama_cpp takes a while to import, which passes while the lenders start their workers.
+    from packtrain.engine.formats.model_format import format_of
     from packtrain.engine.runner.loading import dry_run, load, report_placement
     from packtrain.engine.runner.sampler import sampling_defaults
 
@@ -144,6 +144,6 @@ def _load(
     check_unchanged(request.paths, whole)
     placed = report_placement(llama, layout, handles, confirmed)
     content_id, sampling = manifest.id if manifest else None, sampling_defaults(llama.metadata)
-    efforts = Efforts(("none", "medium"), "medium") if request.header.has_reasoning_switch else Efforts()
+    efforts = format_of(llama).template.efforts
     loaded = Loaded(placed, remote.transfers(), content_id=content_id, efforts=efforts, sampling=sampling)
     return llama, files, loaded

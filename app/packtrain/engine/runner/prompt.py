@@ -4,29 +4,19 @@ import bisect
 import functools
 import itertools
 import math
-import re
-import secrets
 from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
+from packtrain.engine.formats.model_format import format_of
+from packtrain.engine.formats.template import Rendered
+from packtrain.engine.formats.vocabulary import CUT
 from packtrain.engine.native.model import EngineModel
-from packtrain.engine.runner.template import Template
 
 # isort: split
 import llama_cpp
 
-from packtrain.chat_format.reasoning import left_open
 from packtrain.errors import PacktrainError
-from packtrain.protocol.runner import (
-    ChatMessage,
-    Generate,
-    Piece,
-    PromptInfo,
-    RejectedError,
-    RequestPart,
-    Tool,
-)
-
-_CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+from packtrain.protocol.runner import ChatMessage, Generate, PromptInfo, RejectedError, RequestPart, Tool
 
 # Shares of the context. Trimming well below the limit lets the next turns reuse what was read.
 TRIM_ABOVE, TRIM_TO = 0.75, 0.5
@@ -38,7 +28,12 @@ SAMPLES, SAMPLE_CHARACTERS = 32, 128
 # The least that a template puts around a message or a call.
 WRAPPING_CHARACTERS = 8
 
-_template = functools.lru_cache(maxsize=1)(Template)
+
+class Prompt(NamedTuple):
+    """A prompt's tokens. That of a completion was not rendered."""
+
+    tokens: list[int]
+    rendered: Rendered | None = None
 
 
 class _TooLongError(RejectedError):
@@ -53,12 +48,13 @@ def _longest_context(llama: EngineModel, request: Generate) -> int:
     return max(llama.n_ctx(), request.longest_context)
 
 
-def fitted_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], PromptInfo]:
-    """The tokens of the chat and of the reply so far, fitted to the context."""
+def fitted_prompt(llama: EngineModel, request: Generate) -> tuple[Prompt, PromptInfo]:
+    """The prompt, fitted to the context together with the reply so far."""
     begun = request.reply_start
-    tokens, opening, dropped = (
-        _trimmed_prompt(llama, request) if request.may_trim else (*_whole_prompt(llama, request), 0)
+    prompt, dropped = (
+        _trimmed_prompt(llama, request) if request.may_trim else (_whole_prompt(llama, request), 0)
     )
+    tokens = prompt.tokens
     if not tokens:
         raise PacktrainError("The model's chat template gave no text", "try another model")
     length, longest = len(tokens) + len(begun), _longest_context(llama, request)
@@ -67,10 +63,10 @@ def fitted_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], Pro
         raise _TooLongError(size, longest)
     if (needed := longest if dropped else length + 1) > llama.n_ctx():
         raise _TooLongError(size, llama.n_ctx(), needed)
-    return [*tokens, *begun], PromptInfo(len(tokens), llama.n_ctx(), dropped, (Piece("reasoning", opening),))
+    return prompt, PromptInfo(len(tokens), llama.n_ctx(), dropped)
 
 
-def _trimmed_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], str, int]:
+def _trimmed_prompt(llama: EngineModel, request: Generate) -> tuple[Prompt, int]:
     """Without the oldest turns if they leave no room. The system prompt stays."""
     context, begun = _longest_context(llama, request), request.reply_start
     system = [each for each in request.messages[:1] if each.role == "system"]
@@ -78,12 +74,12 @@ def _trimmed_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], s
     most = max(0, len(turns) - 1) // 2
 
     @functools.cache
-    def without(dropped: int) -> tuple[list[int], str]:
+    def without(dropped: int) -> Prompt:
         return _prompt(llama, [*system, *turns[2 * dropped :]], request)
 
     def length(dropped: int) -> float:
         try:
-            return len(without(dropped)[0])
+            return len(without(dropped).tokens)
         except _TooLongError:
             if dropped == most:
                 raise
@@ -98,12 +94,7 @@ def _trimmed_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], s
         # The turn just before is worth a shorter reply.
         if not begun and dropped == most > 0 and length(most - 1) < context * TRIM_ABOVE:
             dropped -= 1
-    return *without(dropped), dropped
-
-
-def template_of(llama: EngineModel) -> Template:
-    ends = (_text_of(llama, token) for token in (llama.token_bos(), llama.token_eos()))
-    return _template(llama.metadata.get("tokenizer.chat_template"), *ends)
+    return without(dropped), dropped
 
 
 def check_token_ids(llama: EngineModel, tokens: Collection[int], bad_part: RequestPart) -> None:
@@ -113,15 +104,15 @@ def check_token_ids(llama: EngineModel, tokens: Collection[int], bad_part: Reque
         )
 
 
-def _whole_prompt(llama: EngineModel, request: Generate) -> tuple[list[int], str]:
+def _whole_prompt(llama: EngineModel, request: Generate) -> Prompt:
     prompt = request.prompt
     if isinstance(prompt, tuple):
         check_token_ids(llama, prompt, "prompt")
-        return list(prompt), ""
+        return Prompt(list(prompt))
     if prompt is None:
         return _prompt(llama, request.messages, request)
     _refuse_if_oversized(llama, request, len(prompt), lambda: prompt)
-    return _with_bos(llama, _tokenize(llama, prompt)), ""
+    return Prompt(_with_bos(llama, _tokenize(llama, prompt)))
 
 
 def _refuse_if_oversized(
@@ -158,17 +149,12 @@ def _characters(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> int:
     )
 
 
-def _prompt(llama: EngineModel, messages: Sequence[ChatMessage], request: Generate) -> tuple[list[int], str]:
-    tools = request.tools.offered if request.tools else ()
-    render = functools.partial(
-        template_of(llama).render, messages, tools, reasoning=request.sampling.effort != "none"
-    )
-    _refuse_if_oversized(llama, request, _characters(messages, tools), render)
-    # Control tokens typed in a message are cut in two at a marker, so the tokenizer sees only text there.
-    marker = secrets.token_hex(16)
-    text = render(protect=lambda text: _cut_control_tokens(llama, text, marker))
-    tokens = [token for part in text.split(marker) for token in _tokenize(llama, part)]
-    return _with_bos(llama, tokens), left_open(text)
+def _prompt(llama: EngineModel, messages: Sequence[ChatMessage], request: Generate) -> Prompt:
+    form, tools = format_of(llama), request.tools.offered if request.tools else ()
+    render = functools.cache(lambda: form.template.render(messages, request, form.vocabulary.protect))
+    characters = _characters(messages, tools)
+    _refuse_if_oversized(llama, request, characters, lambda: render().applied.prompt.replace(CUT, ""))
+    return Prompt(_with_bos(llama, _tokenize(llama, render().applied.prompt)), render())
 
 
 def _with_bos(llama: EngineModel, tokens: list[int]) -> list[int]:
@@ -178,18 +164,5 @@ def _with_bos(llama: EngineModel, tokens: list[int]) -> list[int]:
     )
 
 
-def _cut_control_tokens(llama: EngineModel, text: str, marker: str) -> str:
-    found = set(_tokenize(llama, text))
-    control = [token for token in found if llama_cpp.llama_vocab_get_attr(llama.vocab, token) & _CONTROL]
-    if not control:
-        return text
-    pattern = "|".join(re.escape(_text_of(llama, token)) for token in control)
-    return re.sub(pattern, lambda match: match[0][:1] + marker + match[0][1:], text)
-
-
 def _tokenize(llama: EngineModel, text: str) -> list[int]:
-    return llama.tokenize(text.encode(), add_bos=False, special=True)
-
-
-def _text_of(llama: EngineModel, token: int) -> str:
-    return llama.piece(token, special=True).decode(errors="replace") if token >= 0 else ""
+    return format_of(llama).vocabulary.tokenize(text)

@@ -6,6 +6,7 @@ from typing import Any
 
 # These let other parts of the schema add properties to an object, or ask for more than it names.
 _WIDENING = {"anyOf", "oneOf", "$ref", "patternProperties", "minProperties"}
+_IN_FULL = "x-packtrain-in-full"
 
 
 def closed(schema: dict[str, Any]) -> dict[str, Any]:
@@ -20,13 +21,13 @@ def closed(schema: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def properties_of(schema: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """An object's properties. A reference to one of the schema's own definitions is followed."""
-    found = {}
-    for name, wanted in _mapping(schema.get("properties")).items():
-        group, _, key = str(_mapping(wanted).get("$ref")).removeprefix("#/").partition("/")
-        found[name] = _mapping(_mapping(schema.get(group)).get(key, wanted))
-    return found
+def properties_of(schema: dict[str, Any], document: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """An object's properties. A reference to one of the document's definitions is followed."""
+    return {name: _followed(each, document) for name, each in _mapping(schema.get("properties")).items()}
+
+
+def items_of(schema: dict[str, Any], document: dict[str, Any]) -> dict[str, Any]:
+    return {} if "prefixItems" in schema else _followed(schema.get("items"), document)
 
 
 def types_of(schema: dict[str, Any]) -> list[Any]:
@@ -42,8 +43,29 @@ def choices_of(schema: dict[str, Any]) -> list[Any]:
     return [schema["const"]] if "const" in schema else _list(schema.get("enum"))
 
 
-def is_text(schema: dict[str, Any]) -> bool:
-    return "string" in types_of(schema)
+def outline(schema: dict[str, Any]) -> dict[str, Any]:
+    """As much of an object's schema as llama.cpp is sure to take. `in_full` gives the rest back."""
+    definitions = _definitions(schema)
+    properties = {
+        name: {"type": "string" if "string" in types_of(wanted) else "object", _IN_FULL: definitions | wanted}
+        for name, wanted in properties_of(schema, schema).items()
+    }
+    required = [each for each in _list(schema.get("required")) if isinstance(each, str)]
+    return {"type": "object", "properties": properties, "required": required, _IN_FULL: schema}
+
+
+def in_full(part: dict[str, Any], document: dict[str, Any]) -> dict[str, Any]:
+    """A part of a schema or of its outline, with the definitions that it may refer to."""
+    return _mapping(part[_IN_FULL]) if _IN_FULL in part else _definitions(document) | part
+
+
+def _followed(schema: object, document: dict[str, Any]) -> dict[str, Any]:
+    group, _, key = str(_mapping(schema).get("$ref")).removeprefix("#/").partition("/")
+    return _mapping(_mapping(document.get(group)).get(key, schema))
+
+
+def _definitions(schema: dict[str, Any]) -> dict[str, Any]:
+    return {key: schema[key] for key in ("$defs", "definitions") if key in schema}
 
 
 def _parts(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:

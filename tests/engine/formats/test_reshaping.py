@@ -1,4 +1,4 @@
-from packtrain.chat_format.reshaping import in_strict_turns
+from packtrain.engine.formats.reshaping import in_strict_turns
 from packtrain.protocol.runner import ChatMessage, ToolCall
 
 

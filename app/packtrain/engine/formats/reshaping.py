@@ -1,5 +1,6 @@
 """Rewrites a conversation for a template that cannot take it as it is."""
 
+import hashlib
 import itertools
 import json
 from collections.abc import Sequence
@@ -7,16 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from packtrain.chat_format.call_formats import END_TAG, TAG
 from packtrain.protocol.runner import ChatMessage, Tool
 
-_HOW_TO_CALL = f"""You can call these tools, which are described in JSON:
-TOOLS
+_HOW_TO_CALL = """You can call these tools, which are described in JSON:
+{tools}
 
 To call one, write this, and its result will follow in the next message:
-{TAG}
-{{"name": "the tool's name", "arguments": {{"an argument": "its value"}}}}
-{END_TAG}
+{example}
 If no tool is needed, answer as usual."""
 
 
@@ -24,22 +22,47 @@ def described(tool: Tool) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description, "parameters": json.loads(tool.parameters)}
 
 
-def with_tools_as_text(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> list[ChatMessage]:
-    """Writes tools, calls and results into ordinary messages, for a template that has no tools."""
+def call_as_text(name: str, arguments: str) -> str:
+    return f'<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>'
+
+
+def with_calls_as_text(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    """Writes calls and results into ordinary messages, for a template that has none."""
     plain = []
     for each in messages:
         if each.role == "tool":
             plain.append(ChatMessage("user", f"<tool_response>\n{each.content}\n</tool_response>"))
         else:
-            calls = [
-                f'{TAG}\n{{"name": "{call.name}", "arguments": {call.arguments}}}\n{END_TAG}'
-                for call in each.calls
-            ]
+            calls = [call_as_text(call.name, call.arguments) for call in each.calls]
             plain.append(replace(each, content="\n".join(filter(None, (each.content, *calls))), calls=()))
-    if tools:
-        listed = "\n".join(json.dumps(described(each), ensure_ascii=False) for each in tools)
-        plain.insert(plain[0].role == "system", ChatMessage("system", _HOW_TO_CALL.replace("TOOLS", listed)))
     return plain
+
+
+def with_tools_as_text(
+    messages: Sequence[ChatMessage], tools: Sequence[Tool], example: str
+) -> list[ChatMessage]:
+    """Describes the tools in the system message, for a template that does not."""
+    listed = "\n".join(json.dumps(described(each), ensure_ascii=False) for each in tools)
+    start = int(messages[0].role == "system")
+    rules = ChatMessage("system", _HOW_TO_CALL.format(tools=listed, example=example))
+    return with_one_system([*messages[:start], rules, *messages[start:]])
+
+
+def with_short_ids(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    """Mistral's templates insist on nine letters and digits. An id that is so already stays."""
+
+    def short(call_id: str) -> str:
+        is_short = len(call_id) == 9 and call_id.isalnum()
+        return call_id if is_short else hashlib.sha256(call_id.encode()).hexdigest()[:9]
+
+    return [
+        replace(
+            each,
+            calls=tuple(replace(call, id=short(call.id)) for call in each.calls),
+            call_id=short(each.call_id),
+        )
+        for each in messages
+    ]
 
 
 def with_one_system(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
@@ -67,7 +90,7 @@ def in_strict_turns(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
     for position, each in enumerate(messages[start:], start):
         if each.calls:
             for index, call in enumerate(each.calls):
-                turns.append(ChatMessage("assistant", "" if index else each.content, (call,)))
+                turns.append(replace(ChatMessage("assistant", "") if index else each, calls=(call,)))
                 turns += filter(None, [results[position, index]])
         elif each.role != "tool":
             turns.append(replace(each, role="user") if each.role == "system" else each)

@@ -1,1 +1,0 @@
-"""The markup in which models read conversations and write reasoning and tool calls."""

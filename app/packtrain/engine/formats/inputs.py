@@ -1,0 +1,94 @@
+"""A request's parts in the shape that llama.cpp's templates take."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from packtrain.engine.formats.reshaping import described
+from packtrain.protocol.runner import ChatMessage, RejectedError, RequestPart, Tool, ToolCall
+
+Protect = Callable[[str], str]
+
+# llama.cpp reads an object in quadratic time, and copies JSON recursively.
+MOST_KEYS, MOST_DEPTH = 20_000, 120
+
+
+def protected_messages(messages: Sequence[ChatMessage], protect: Protect) -> list[ChatMessage]:
+    def call(each: ToolCall) -> ToolCall:
+        arguments = protected_json(each.arguments, protect, "messages")
+        return ToolCall(protect(each.id), protect(each.name), arguments)
+
+    return [
+        ChatMessage(
+            each.role,
+            protect(each.content),
+            tuple(map(call, each.calls)),
+            protect(each.reasoning),
+            protect(each.call_id),
+        )
+        for each in messages
+    ]
+
+
+def protected_tool(tool: Tool, protect: Protect) -> Tool:
+    parameters = protected_json(tool.parameters, protect, "tools")
+    return replace(
+        tool, name=protect(tool.name), description=protect(tool.description), parameters=parameters
+    )
+
+
+def protected_json(text: str, protect: Protect, bad_part: RequestPart) -> str:
+    """A JSON object with each of its strings protected. It stays as it was written if none needs that."""
+    try:
+        value = json.loads(text)
+        if not isinstance(value, dict):
+            raise ValueError("it is not an object")
+        safe = _protected(value, protect, 0)
+    except (ValueError, RecursionError) as error:
+        raise RejectedError(f"The JSON cannot be used ({error})", "simplify it", bad_part) from error
+    return text if safe == value else json.dumps(safe, ensure_ascii=False)
+
+
+def shaped_messages(messages: Sequence[ChatMessage]) -> list[dict[str, Any]]:
+    shaped: list[dict[str, Any]] = []
+    tool_names: dict[str, str] = {}
+    for each in messages:
+        fields: dict[str, Any] = {"role": each.role, "content": each.content}
+        fields["reasoning_content"] = each.reasoning
+        tool_names |= {call.id: call.name for call in each.calls}
+        if each.calls:
+            fields["tool_calls"] = [
+                {"id": call.id, **_function({"name": call.name, "arguments": call.arguments})}
+                for call in each.calls
+            ]
+        if each.role == "tool":
+            fields |= {"tool_call_id": each.call_id, "name": tool_names.get(each.call_id, "")}
+        shaped.append(fields)
+    return shaped
+
+
+def shaped_tools(tools: Sequence[Tool]) -> list[dict[str, Any]]:
+    return [_function(described(each)) for each in tools]
+
+
+def _function(function: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "function", "function": function}
+
+
+def _protected(value: Any, protect: Protect, depth: int) -> Any:
+    if depth > MOST_DEPTH:
+        raise ValueError(f"it is nested more than {MOST_DEPTH} deep")
+    if isinstance(value, dict):
+        if len(value) > MOST_KEYS:
+            raise ValueError(f"an object has more than {MOST_KEYS:,} keys")
+        return {
+            _protected(key, protect, 0): _protected(each, protect, depth + 1) for key, each in value.items()
+        }
+    if isinstance(value, list):
+        return [_protected(each, protect, depth + 1) for each in value]
+    if isinstance(value, str):
+        # An escape can spell half a character.
+        return protect(value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    return value

@@ -1,0 +1,71 @@
+"""From a reply's tokens to its pieces."""
+
+import itertools
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from packtrain.engine.formats.model_format import ModelFormat
+from packtrain.engine.formats.parsing import Parsing, PlainText
+from packtrain.engine.formats.template import Rendered
+from packtrain.engine.formats.trimming import Trimming
+from packtrain.protocol.runner import Generate, Piece
+
+if TYPE_CHECKING:
+    from packtrain.engine.formats.constraint import Constraint
+
+
+class Reading:
+    """Reads one reply, and says which tokens may come next. Without `rendered` it is a completion."""
+
+    def __init__(self, form: ModelFormat, request: Generate, rendered: Rendered | None) -> None:
+        self.constraint: Constraint | None = None
+        vocabulary = form.vocabulary
+        self._parsing = rendered and Parsing(vocabulary, rendered.parser, rendered.openings)
+        self._feed = (self._parsing or PlainText(vocabulary)).feed
+        stops = rendered.applied.stops if rendered else []
+        self._last_tokens = {vocabulary.marks[each] for each in stops if each in vocabulary.marks}
+        self._has_ended = False
+        self._trimming = Trimming(
+            [*request.stops, *(each for each in stops if each not in vocabulary.marks)],
+            may_call=bool(request.tools),
+            is_parallel=form.template.allows_parallel_calls(request),
+            is_begun=bool(self._parsing and self._parsing.parsed.reasoning.strip()),
+        )
+        if rendered and rendered.held_to and self._parsing:
+            # llguidance is slow to import, and most replies do without it.
+            from packtrain.engine.formats import constraint
+
+            self.constraint = constraint.Constraint(vocabulary, request, rendered, self._parsing)
+
+    @property
+    def is_over(self) -> bool:
+        """Nothing more can be added to the reply."""
+        return bool(
+            self._has_ended
+            or self._trimming.is_over
+            or (self._parsing and self._parsing.is_over)
+            or (self.constraint and self.constraint.is_complete)
+        )
+
+    def feed(self, token: int) -> list[Piece]:
+        if token in self._last_tokens:
+            self._has_ended = True
+            return []
+        pieces = self._feed(token)
+        if self.constraint:
+            self.constraint.take(token)
+        return self._trimming.take(pieces)
+
+    def replay(self, tokens: Iterable[int]) -> tuple[Piece, ...]:
+        """Feeds the tokens that the reply has already, and returns their pieces with runs joined."""
+        pieces = [piece for token in tokens if not self.is_over for piece in self.feed(token)]
+        joined: list[Piece] = []
+        for kind, run in itertools.groupby(pieces, lambda each: each.kind):
+            alike = list(run)
+            joined += alike if kind == "call" else [Piece(kind, "".join(each.text for each in alike))]
+        return tuple(joined)
+
+    def end(self, *, is_finished: bool) -> list[Piece]:
+        """What was held back. A call that was cut off stays so."""
+        pieces = self._parsing.end(is_finished=is_finished) if self._parsing else []
+        return self._trimming.take(pieces) + self._trimming.end()

@@ -1,0 +1,261 @@
+"""A model's chat template, run by llama.cpp, with what it lacks made up for."""
+
+import contextlib
+import functools
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from packtrain.engine.formats import reshaping
+from packtrain.engine.formats.efforts import effort_variables, efforts_of
+from packtrain.engine.formats.inputs import (
+    Protect,
+    protected_json,
+    protected_messages,
+    protected_tool,
+    shaped_messages,
+    shaped_tools,
+)
+from packtrain.engine.formats.schemas import outline
+from packtrain.engine.formats.tool_support import ToolSupport, Trial, common_marks, no_support, tool_support
+from packtrain.engine.native.chat import Applied, ChatError, Inputs, NativeParser, NativeTemplate
+from packtrain.errors import PacktrainError
+from packtrain.protocol.runner import ChatMessage, Generate, RejectedError, RequestPart, Tool
+from packtrain.protocol.sampling import Efforts, Sampling
+
+# Several times the longest real one. llama.cpp frees what it has parsed recursively.
+LONGEST_SOURCE = 200_000
+
+_QUESTION, _ANSWER = ChatMessage("user", "Sample question"), ChatMessage("assistant", "Sample answer")
+_SAMPLE = (ChatMessage("system", "Sample rules"), _QUESTION, _ANSWER, ChatMessage("user", "Sample follow-up"))
+_PLAIN = Inputs([], [], "auto", parallel=False, schema="", thinking=True, goes_on=False, variables={})
+_SUSPECTS: tuple[RequestPart, ...] = ("template_options", "schema", "tools")
+
+
+class Rendered(NamedTuple):
+    """A prompt, with the parser for its reply."""
+
+    applied: Applied
+    parser: NativeParser
+    # The reply must follow the rules of one of these.
+    held_to: tuple[NativeParser, ...] = ()
+    # The opening after a user's message. Some parsers know no other, though a tool's result has its own.
+    usual_opening: str = ""
+
+    @property
+    def openings(self) -> list[str]:
+        return [self.applied.opening, *filter(None, [self.usual_opening])]
+
+
+class Template:
+    """Renders requests as a model's prompts. Making one raises if no ordinary conversation renders.
+
+    It is that of `source`, or else the model's own. A model without one gets ChatML.
+    """
+
+    def __init__(self, source: str = "", model: Any = None) -> None:
+        self._source, self._model = source or ("" if model else "chatml"), model
+        self._native = functools.cache(self._opened)
+        try:
+            if len(source) > LONGEST_SOURCE:
+                raise ChatError(f"it has more than {LONGEST_SOURCE:,} characters")
+            self.abilities = self._native(reasoning=False, calls=None).abilities
+            self._sample = self._applied(_SAMPLE, _PLAIN).applied
+            if not all(each.content in self._sample.prompt for each in _SAMPLE):
+                raise ChatError("it leaves messages out")
+        except ChatError as error:
+            raise PacktrainError(
+                f"The model's chat template failed ({error})", "try another model"
+            ) from error
+
+    @functools.cached_property
+    def efforts(self) -> Efforts:
+        def prompt(variables: dict[str, Any]) -> str:
+            return self._applied([_QUESTION], _with_variables(_PLAIN, variables)).applied.prompt
+
+        return efforts_of(prompt, self.abilities.reasoning_effort_levels)
+
+    @functools.cached_property
+    def delimiters(self) -> list[tuple[str, str]]:
+        """Roles, and how their messages start. The first that matches counts."""
+        if any(role == "user" for role, _ in self._sample.delimiters):
+            return [(role, text.strip()) for role, text in self._sample.delimiters if text.strip()]
+        # What stands before both of the sample's questions.
+        before = [self._sample.prompt.partition(each.content)[0][::-1] for each in _SAMPLE[1::2]]
+        common = os.path.commonprefix(before)[::-1].strip()  # noqa: RUF071
+        return [("user", common)] if common else []
+
+    def render(self, messages: Sequence[ChatMessage], request: Generate, protect: Protect = str) -> Rendered:
+        """Every text from the caller goes through `protect`."""
+        try:
+            return self._rendered(messages, request, protect)
+        except ChatError as error:
+            # Some templates cannot describe every schema.
+            if request.tools and self._tools.describes and not error.is_past_limit:
+                with contextlib.suppress(ChatError):
+                    return self._rendered(messages, request, protect, no_support())
+            raise self._refusal(error, request) from error
+
+    def _rendered(
+        self,
+        messages: Sequence[ChatMessage],
+        request: Generate,
+        protect: Protect,
+        support: ToolSupport | None = None,
+    ) -> Rendered:
+        messages = reshaping.with_one_system(protected_messages(messages, protect))
+        inputs = _with_variables(_PLAIN, self._variables(request, protect))
+        if inputs.variables["enable_thinking"] is None:
+            inputs = replace(inputs, thinking=self.efforts.default != "none")
+        inputs = replace(inputs, goes_on=messages[-1].role == "assistant" and not messages[-1].calls)
+        tools, schema = request.tools, request.schema and protected_json(request.schema, protect, "schema")
+        if any(each.calls for each in messages) and not (support or self._tools).has_calls:
+            messages = reshaping.with_calls_as_text(messages)
+        if not tools:
+            # Models that were tuned to reason often keep a template that knows nothing of it.
+            borrows = not (self._sample.thinks or schema or inputs.goes_on)
+            rendered = self._applied(messages, replace(inputs, schema=schema), reasoning=borrows)
+            return rendered._replace(held_to=(rendered.parser,) if schema else ())
+
+        support = support or self._tools
+        offered = [protected_tool(each, protect) for each in tools.offered]
+        if not support.describes:
+            messages = reshaping.with_tools_as_text(messages, offered, support.example)
+            unlisted: list[object] | None = [] if self._tools.describes else None
+            inputs = replace(inputs, variables={"tools": unlisted} | inputs.variables)
+        elif tools.named:
+            inputs = replace(inputs, variables={"tools": shaped_tools(offered)} | inputs.variables)
+        calling = replace(
+            inputs,
+            tools=shaped_tools([each for each in offered if protect(tools.named) in ("", each.name)]),
+            tool_choice="required" if tools.required else "auto",
+            parallel=self.allows_parallel_calls(request),
+        )
+        borrows = not (self._sample.thinks or schema or inputs.goes_on or tools.required)
+        apply = functools.partial(self._applied, messages, reasoning=borrows, calls=support.lender)
+        rendered = apply(calling)
+        if tools.required or not schema:
+            return rendered._replace(held_to=(rendered.parser,))
+        either = replace(calling, tool_choice="required"), replace(calling, schema=schema)
+        return rendered._replace(held_to=tuple(apply(each).parser for each in either))
+
+    def allows_parallel_calls(self, request: Generate) -> bool:
+        """A model that was not taught to call tools, and is made to, does not know when to stop."""
+        tools = request.tools
+        return bool(
+            tools and tools.parallel and not tools.named and (self._tools.has_calls or not tools.required)
+        )
+
+    def _variables(self, request: Generate, protect: Protect) -> dict[str, Any]:
+        text = protected_json(request.template_options or "{}", protect, "template_options")
+        options: dict[str, Any] = json.loads(text)
+        if not isinstance(options.get("enable_thinking", True), bool):
+            raise RejectedError("enable_thinking is not true or false", "make it one", "template_options")
+        wanted, efforts = request.sampling.effort, self.efforts
+        effort = efforts.nearest(wanted) if wanted and efforts.levels else None
+        named = self.abilities.reasoning_effort_levels
+        if options.get("enable_thinking") is False:
+            effort, named = "none", named if "none" in efforts.levels else []
+        elif options.get("enable_thinking") and effort in (None, "none"):
+            effort, named = "medium", []
+        # Reasoning that stays in the prompt is not read again in the next turn.
+        return {"preserve_reasoning": True} | effort_variables(effort, named) | options
+
+    def _refusal(self, error: ChatError, request: Generate) -> RejectedError:
+        """Blames the first part that fails with a sample question."""
+        bare = Generate((_QUESTION,), Sampling())
+        part: RequestPart = "messages"
+        for suspect in _SUSPECTS:
+            try:
+                if value := getattr(request, suspect):
+                    self._rendered(bare.messages, replace(bare, **{suspect: value}), str)
+            except ChatError:
+                part = suspect
+                break
+        remedy = "try another model" if part == "messages" else "change that, or try another model"
+        cause = f"The model's chat template refused the {part.replace('_', ' ')} ({error})"
+        return RejectedError(cause, remedy, part)
+
+    def _applied(
+        self,
+        messages: Sequence[ChatMessage],
+        inputs: Inputs,
+        *,
+        reasoning: bool = False,
+        calls: NativeTemplate | None = None,
+    ) -> Rendered:
+        """In the first shape that the template takes, and in which it keeps every system message."""
+        native = self._native(reasoning=reasoning, calls=calls)
+        # Some templates lose a system message, if one comes later or a tool has the last word.
+        is_usual = messages[-1].role != "tool" and all(each.role != "system" for each in messages[1:])
+        starts = (re.search(r"\w[\w ]{0,40}\w", each.content) for each in messages if each.role == "system")
+        rules = [] if is_usual else [each[0] for each in starts if each]
+        failure = ChatError("it leaves system messages out")
+        for shape in _shapes(messages):
+            for attempt in _with_outlines(replace(inputs, messages=shaped_messages(shape))):
+                try:
+                    applied, parser = native.apply(attempt)
+                except ChatError as error:
+                    if error.is_past_limit:
+                        raise
+                    failure = error
+                    continue
+                if all(each in applied.prompt for each in rules):
+                    return Rendered(applied, parser, usual_opening=self._usual_opening(messages, inputs))
+                break
+        raise failure
+
+    def _usual_opening(self, messages: Sequence[ChatMessage], inputs: Inputs) -> str:
+        with contextlib.suppress(ChatError):
+            if messages[-1].role == "tool":
+                return self._applied([_QUESTION], replace(inputs, tools=[], schema="")).applied.opening
+        return ""
+
+    @functools.cached_property
+    def _tools(self) -> ToolSupport:
+        def apply(
+            messages: Sequence[ChatMessage], tools: Sequence[Tool], lender: NativeTemplate | None
+        ) -> Trial:
+            rendered = self._applied(messages, replace(_PLAIN, tools=shaped_tools(tools)), calls=lender)
+            return rendered.applied, rendered.parser
+
+        return tool_support(apply, self.abilities.source)
+
+    def _opened(self, *, reasoning: bool, calls: NativeTemplate | None) -> NativeTemplate:
+        native = NativeTemplate(self._source, self._model)
+        if reasoning:
+            native.borrow(common_marks(), reasoning=True, calls=False)
+        if calls:
+            native.borrow(calls, reasoning=False, calls=True)
+        return native
+
+
+def _with_variables(inputs: Inputs, variables: dict[str, Any]) -> Inputs:
+    return replace(inputs, variables=variables, thinking=variables.get("enable_thinking") is not False)
+
+
+def _shapes(messages: Sequence[ChatMessage]) -> Iterator[Sequence[ChatMessage]]:
+    """The conversation, in ever plainer shapes."""
+    yield messages
+    if any(each.calls for each in messages):
+        yield (messages := reshaping.with_short_ids(messages))
+    yield (messages := reshaping.in_strict_turns(messages))
+    yield reshaping.without_system(messages)
+
+
+def _with_outlines(inputs: Inputs) -> Iterator[Inputs]:
+    """The inputs, and then the same with schemas that llama.cpp can surely make a parser for."""
+    yield inputs
+    if inputs.tools or inputs.schema:
+        functions = [each["function"] for each in inputs.tools]
+        tools = [Tool(each["name"], "", json.dumps(outline(each["parameters"]))) for each in functions]
+        yield replace(
+            inputs,
+            tools=shaped_tools(tools),
+            schema=inputs.schema and json.dumps(outline(json.loads(inputs.schema))),
+            variables=({"tools": inputs.tools} if tools else {}) | inputs.variables,
+        )
