@@ -75,9 +75,9 @@ async def test_later_edited_and_retried_turns_answer_as_a_fresh_context_does(nod
     # With this batch, the window's cache holds 256 tokens: fewer than the first turn.
     await load(node, write_random_model(tmp_path / "random.gguf", kind), batch=32)
 
-    async def reply(*texts):
+    async def reply(*texts, scope=""):
         messages = tuple(ChatMessage(("user", "assistant")[n % 2], text) for n, text in enumerate(texts))
-        *received, done = await node.manager.current.generate_once(Generate(messages, greedy(12)))
+        *received, done = await node.manager.current.generate_once(Generate(messages, greedy(12), scope=scope))
         pieces = (piece for each in received if isinstance(each, Token) for piece in each.pieces)
         return text_of(pieces, "answer").strip(), done.reused_tokens
 
@@ -93,11 +93,8 @@ async def test_later_edited_and_retried_turns_answer_as_a_fresh_context_does(nod
     ]
     continued = [(await reply(*each))[0] for each in conversations]
     assert (continued[0], continued[-1]) == (second, first)
-    for conversation, text in zip(conversations, continued, strict=True):
-        await reply("z")
-        fresh, reused = await reply(*conversation)
-        assert reused < 12
-        assert text == fresh
+    for index, conversation in enumerate(conversations):
+        assert await reply(*conversation, scope=str(index)) == (continued[index], 0)
 
 
 def test_the_seed_decides_every_weight_and_nothing_in_the_header(tmp_path):
