@@ -77,7 +77,9 @@ async def test_later_edited_and_retried_turns_answer_as_a_fresh_context_does(nod
 
     async def reply(*texts, scope=""):
         messages = tuple(ChatMessage(("user", "assistant")[n % 2], text) for n, text in enumerate(texts))
-        *received, done = await node.manager.current.generate_once(Generate(messages, greedy(12), scope=scope))
+        *received, done = await node.manager.current.generate_once(
+            Generate(messages, greedy(12), scope=scope)
+        )
         pieces = (piece for each in received if isinstance(each, Token) for piece in each.pieces)
         return text_of(pieces, "answer").strip(), done.reused_tokens
 

@@ -22,4 +22,4 @@ def test_a_later_prompt_finds_a_checkpoint_shortly_before_where_it_is_likely_to_
     assert len(positions) <= 12 and all(start < each <= end for each in positions)
     for place in (branch, user_starts[0], user_starts[-1], max(start, end + 1 - BEFORE_REPLY)):
         nearest = max(each for each in (start, *positions) if each <= place)
-        assert place - nearest <= max(LEAST_GAP, 0.02 * (end + 1))
+        assert place - nearest <= max(LEAST_GAP, 0.01 * (end + 1))

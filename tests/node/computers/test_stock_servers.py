@@ -106,8 +106,10 @@ async def test_a_split_and_a_rule_land_there_and_the_held_server_is_still_planne
     # It has no store, so the next load is priced in full too.
     again = await load(node, model, f"{server.device}=1")
     assert again.transfers[0].bytes == pytest.approx(again.plan.cost.transfer_bytes, rel=0.01)
+    # The engine asks once for the size of each new shape of tensor.
+    await node.chat.send(STORY, greedy(2))
     done = await node.chat.send(STORY, greedy(20))
-    assert done.round_trips <= done.tokens
+    assert done.round_trips == done.tokens - 1
 
     await node.manager.remove_server(server.name)
     assert not node.manager.active

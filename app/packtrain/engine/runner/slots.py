@@ -11,7 +11,7 @@ from packtrain.engine.native.log import engine_errors_explained
 from packtrain.engine.native.model import EngineModel
 from packtrain.engine.runner.batches import Batcher, Part
 from packtrain.engine.runner.cache.checkpoints import checkpoint_positions
-from packtrain.engine.runner.cache.prompt_cache import PromptCache
+from packtrain.engine.runner.cache.live import LiveSequences
 from packtrain.engine.runner.cache.sequence import Caller
 from packtrain.engine.runner.cache.tiers import Tiers, fingerprint_of
 from packtrain.engine.runner.guards import Guards
@@ -49,7 +49,7 @@ class Slots:
         self._times = StepTimes(load)
         self.memory = ContextMemory(llama, sum(each.context for each in load.plan.memory.values()))
         self.tiers = Tiers(load, fingerprint_of(load, llama, self.memory), self._times)
-        self.cache = PromptCache(self.memory, self.tiers, guards.files.check, self._patience_s)
+        self.cache = LiveSequences(self.memory, self.tiers, guards.files.check, self._patience_s)
         copies_weights = prompt_gpu(load.plan.layout) is not None
         self._batcher = Batcher(self._times, llama.n_batch, splits_batches=not copies_weights)
         # The oldest first.

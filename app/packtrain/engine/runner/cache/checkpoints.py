@@ -9,7 +9,7 @@ BEFORE_QUESTION = 96
 # Along a long prompt: at most so many, on multiples of so many tokens.
 ALONG_PROMPT, ALONG_STEP = 8, 1024
 # Each one costs a batch and a copy. A gap is read again, so it is small in both tokens and time.
-LEAST_GAP, GAP_SHARE, GAP_S = 32, 0.02, 0.1
+LEAST_GAP, GAP_SHARE, GAP_S = 32, 0.01, 0.1
 
 
 def checkpoint_positions(

@@ -26,7 +26,7 @@ class Opened(NamedTuple):
     restoring: Steps[None] | None
 
 
-class PromptCache:
+class LiveSequences:
     """The live sequences: those of the slots, and idle ones that stay until their room is needed.
 
     Sequences share cells, so a fork copies nothing. A checkpoint is a fork that is left idle. `patience_s`
