@@ -18,22 +18,32 @@ def run_sections(*sections):
         by_name[name]()
 
 
-def medians_in_turn(trials, rounds):
+def in_turn(trials, rounds):
     """`trials` maps names to functions. Taking turns spreads the machine's moods evenly over them."""
     results = defaultdict(list)
     for _ in range(rounds):
         for name, trial in trials.items():
             results[name].append(trial())
+    return results
+
+
+def medians_in_turn(trials, rounds):
+    results = in_turn(trials, rounds)
     print({name: [round(each, 2) for each in values] for name, values in results.items()}, flush=True)
     return {name: statistics.median(values) for name, values in results.items()}
 
 
-def write_table(name, headings, rows):
-    """Replaces what is between the page's two marks of that name."""
+def print_table(name, headings, rows):
     table = "\n".join(
         f"| {' | '.join(map(str, row))} |" for row in (headings, ["---"] * len(headings), *rows)
     )
-    print(table, flush=True)
+    print(name, table, sep="\n", flush=True)
+    return table
+
+
+def write_table(name, headings, rows):
+    """Replaces what is between the page's two marks of that name."""
+    table = print_table(name, headings, rows)
     page, mark = DOCS / "performance.md", f"<!-- {name} -->"
     text, found = re.subn(
         f"{mark}.*?{mark}", lambda _: f"{mark}\n{table}\n{mark}", page.read_text(), flags=re.DOTALL
