@@ -13,7 +13,7 @@ from packtrain.cli.output import Output
 from packtrain.cli.running import Run, on_node, show_recovery
 from packtrain.network.addresses import LOOPBACK
 from packtrain.node.events import Event, ModelsChanged
-from packtrain.node.loading.model_state import Ready
+from packtrain.node.loading.model_state import ModelStatus, Ready
 from packtrain.node.loading.recovery import RecoveryPolicy
 from packtrain.node.replies.serving import Serving
 from packtrain.planning.values.plan import Placement
@@ -23,21 +23,24 @@ from packtrain.storage.settings import API_PORT
 class _ModelReport:
     """Says what becomes of the models, and which are loaded, as /v1/models would."""
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: Output, models: tuple[ModelStatus, ...]) -> None:
         self._output = output
-        self._listed: list[Json] = []
+        self._listed = _loaded_among(models)
 
     def take(self, event: Event) -> None:
         show_recovery(self._output, event)
         if not isinstance(event, ModelsChanged):
             return
-        listed = [listed_model(each.name, each) for each in event.models if isinstance(each.state, Ready)]
-        if listed != self._listed:
+        if (listed := _loaded_among(event.models)) != self._listed:
             self._output.event("models", loaded=listed)
             if len(listed) > len(self._listed):
                 lines = (f"{each['id']} (context up to {each['context_length']:,})" for each in listed)
                 self._output.note(f"[Loaded: {', '.join(lines)}.]")
             self._listed = listed
+
+
+def _loaded_among(models: tuple[ModelStatus, ...]) -> list[Json]:
+    return [listed_model(each.name, each) for each in models if isinstance(each.state, Ready)]
 
 
 @click.command()
@@ -64,10 +67,11 @@ async def serve(
     from packtrain.api.http.server import api_server  # other commands start sooner without aiohttp
 
     run.output.become_service()
-    run.on_event = _ModelReport(run.output).take
+    run.on_event = lambda event: show_recovery(run.output, event)
     run.node.manager.policy = RecoveryPolicy(wait, switches_back=True)
     with listening(host, port, key.strip()) as place:
         await load_model(run, model, placement)
+        run.on_event = _ModelReport(run.output, run.node.manager.residents.statuses()).take
         # Rules name one model's tensors.
         serving = Serving(run.node, replace(placement, rules=()), alias=model)
         async with api_server(serving, place):

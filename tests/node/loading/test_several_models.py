@@ -5,9 +5,11 @@ import asyncio
 import pytest
 
 from packtrain.errors import PacktrainError
-from packtrain.node.events import MadeRoom, Recovering
+from packtrain.node.events import ContextGrowing, MadeRoom, Recovering
 from packtrain.node.loading.model_state import Lost, Ready
 from packtrain.node.replies.serving import Serving
+from packtrain.planning import planner
+from packtrain.planning.search import capacity
 from packtrain.planning.values.plan import Placement
 from packtrain.protocol.runner import ChatMessage, Generate
 from packtrain.units import MB
@@ -69,7 +71,7 @@ async def test_with_a_lenders_room_for_one_they_take_turns_and_no_reply_is_cut(n
     await node.manager.load(await node.manager.plan("A", there))
 
     chatting = asyncio.create_task(node.chat.send("Count.", greedy(1500)))
-    await eventually(lambda: node.manager.current.has_begun_a_reply)
+    await eventually(lambda: node.manager.current.owes_a_reply)
     assert await written(events_from(serving, "B")) == counted(3)
     assert (await chatting).tokens == 1500 and not events_of(node, Recovering)
     assert (loaded(node), node.manager.name) == ("B", "A")
@@ -80,6 +82,16 @@ async def test_with_a_lenders_room_for_one_they_take_turns_and_no_reply_is_cut(n
     assert (await asyncio.gather(*replies))[1:] == [counted(3)] * 3
     assert (last_reply(node).model, last_reply(node).tokens, last_reply(node).notes) == ("A", counted(3), ())
     assert len(loaded(node)) == 1 and node.manager.name == "A"
+
+
+async def test_two_that_must_both_grow_do_not_take_each_others_place_for_ever(node, models, monkeypatch):
+    monkeypatch.setattr(planner, "SHORT_CONTEXT", 256)
+    monkeypatch.setattr(capacity, "DEFAULT_CONTEXTS", ())
+    alone = Placement(local_memory=await room_for(node, models["A"], 1), **LEAN | {"context_length": None})
+    serving = Serving(node, alone)
+    replies = (written(events_from(serving, name, prompt="X" * 300)) for name in "AB")
+    assert await asyncio.gather(*replies) == [counted(3)] * 2
+    assert len(events_of(node, ContextGrowing)) == 2 and len(events_of(node, MadeRoom)) <= 3
 
 
 @pytest.mark.parametrize("choice", ["A", "B"], ids=["the same model", "another"])

@@ -21,7 +21,7 @@ from packtrain.node.events import (
 )
 from packtrain.node.loading.fault_count import FaultCount
 from packtrain.node.loading.growth import ContextRange, longest_possible
-from packtrain.node.loading.hosted_link import EjectedError, HostedLink
+from packtrain.node.loading.hosted_link import EjectedError
 from packtrain.node.loading.launcher import Launcher
 from packtrain.node.loading.model_state import (
     ActiveModel,
@@ -29,24 +29,21 @@ from packtrain.node.loading.model_state import (
     ModelState,
     Ready,
     Reloading,
-    Runner,
     Unloaded,
     Waiting,
 )
 from packtrain.node.loading.recovery import MAX_FRUITLESS_FAULTS, LoadRequest, Recovery, what_happened
 from packtrain.node.loading.residents import StoppedError
 from packtrain.node.loading.resumed_reply import ResumedReply
+from packtrain.node.loading.runner_keeper import GaveWayError, MadeRoomError, Runner, RunnerKeeper
 from packtrain.node.loading.shared_reload import SharedReload
 from packtrain.node.loading.snapshot import PoolSnapshot
 from packtrain.node.loading.speed_corrections import SpeedCorrections
-from packtrain.planning.advice import describe
 from packtrain.planning.values.plan import Plan
 from packtrain.processes.runner_session import UnloadedError
 from packtrain.protocol.framing import Progress
-from packtrain.protocol.gate import HEARTBEAT_S, SILENCE_LIMIT_S
 from packtrain.protocol.hosting import Eject
 from packtrain.protocol.runner import OWNER, Done, Generate, Hold, Holding, ReplyEvent, new_request_id
-from packtrain.system.awake import staying_awake
 from packtrain.system.tasks import Background, unless_set
 
 log = logging.getLogger(__name__)
@@ -57,17 +54,6 @@ T = TypeVar("T")
 REPLANS = 3
 
 
-class _GaveWayError(FaultError):
-    """The runner was ended on purpose."""
-
-    def __init__(self) -> None:
-        super().__init__("The model was unloaded", "load it again", kind="idle")
-
-
-class _MadeRoomError(_GaveWayError):
-    """It was ended for another model's sake."""
-
-
 class LoadedModel:
     """A model that was asked for. It writes replies, and loads itself again whenever one needs that."""
 
@@ -75,24 +61,24 @@ class LoadedModel:
         self, recovery: Recovery, launcher: Launcher, corrections: SpeedCorrections, emit: Emit
     ) -> None:
         self.state: ModelState = Unloaded()
-        self.runner: Runner | None = None
         self.faults = FaultCount()
         self.used_at = time.monotonic()
         self.recovery = recovery
         self._adopt(recovery.request)
         self._residents = recovery.residents
-        self._launcher = launcher
+        self._keeper = RunnerKeeper(launcher, self._note_loss)
         self._corrections = corrections
         self._emit = emit
-        # Why there is no runner.
-        self._loss: PacktrainError = UnloadedError()
         self._replies: list[ResumedReply] = []
         # Held while one runner gives way to the next, and only in the model's turn.
         self._changing = asyncio.Lock()
         self._reload = SharedReload[str]()
-        self._has_runner, self._closed = asyncio.Event(), asyncio.Event()
-        self._resources = contextlib.AsyncExitStack()
-        self._listening, self._awaiting_return = Background(), Background()
+        self._closed = asyncio.Event()
+        self._estimating, self._awaiting_return = Background(), Background()
+
+    @property
+    def runner(self) -> Runner | None:
+        return self._keeper.runner
 
     @property
     def is_closed(self) -> bool:
@@ -103,17 +89,18 @@ class LoadedModel:
         return bool(self._replies)
 
     @property
-    def has_begun_a_reply(self) -> bool:
-        return any(each.prompt for each in self._replies)
+    def owes_a_reply(self) -> bool:
+        """Whether one has begun, or waits for a longer context, which a new load would not know to have."""
+        return any(each.needed_tokens for each in self._replies)
 
     @property
     def has_made_room(self) -> bool:
-        return isinstance(self.state, Lost) and isinstance(self._loss, _MadeRoomError)
+        return isinstance(self.state, Lost) and isinstance(self._keeper.loss, MadeRoomError)
 
     @property
     def is_starting(self) -> bool:
         """Whether a load has got past waiting for other models to make room."""
-        return self._changing.locked() and isinstance(self._loss, _GaveWayError)
+        return self._changing.locked() and isinstance(self._keeper.loss, GaveWayError)
 
     @property
     def is_waiting(self) -> bool:
@@ -186,7 +173,7 @@ class LoadedModel:
 
     def require_runner(self) -> Runner:
         if not self.runner:
-            raise self._loss
+            raise self._keeper.loss
         return self.runner
 
     def learn_from(self, done: Done, started: float = float("inf")) -> None:
@@ -222,7 +209,7 @@ class LoadedModel:
             async with self._changing:
                 if self.runner:
                     return ""
-            fault = self._loss
+            fault = self._keeper.loss
             with self._settling():
                 model = await self._recover(reply.request.scope, since)
             # Quietly attaching again, as after the laptop's sleep, is not worth a line.
@@ -268,9 +255,8 @@ class LoadedModel:
         """Gives up its memory until the next request."""
         async with self._changing:
             if runner := self.runner:
-                self._loss = _MadeRoomError()
                 self._set_state(Lost(runner.model))
-                await self._end_runner(Eject(only_if_alone=True))
+                await self._keeper.end(MadeRoomError(), Eject(only_if_alone=True))
 
     async def close(self, eject: Eject | None) -> None:
         """Ends it for good. Without `eject`, a runner on another computer stays loaded there."""
@@ -278,7 +264,8 @@ class LoadedModel:
         await self._awaiting_return.close()
         async with self._changing:
             try:
-                await self._end_runner(eject)
+                await self._estimating.close()
+                await self._keeper.end(UnloadedError(), eject)
             finally:
                 self._set_state(Unloaded())
 
@@ -318,7 +305,7 @@ class LoadedModel:
             yield
         finally:
             if isinstance(self.state, Reloading) and self.state.model and not self.is_closed:
-                lost = Lost(self.state.model, *_alarm(self._loss))
+                lost = Lost(self.state.model, *_alarm(self._keeper.loss))
                 self._set_state(Ready(self.runner.model) if self.runner else lost)
 
     async def _grow(self, reply: ResumedReply) -> None:
@@ -331,8 +318,7 @@ class LoadedModel:
             except PacktrainError as error:
                 log.info("The context of %s cannot grow now: %s", self.header.name, error.cause)
                 # If a computer has gone, a recovery comes first, and then the reply asks again.
-                await self._listening.wait(SILENCE_LIMIT_S + HEARTBEAT_S)
-                if self.runner:
+                if await self._keeper.survives():
                     self.context.note_refusal(self.context.length)
                 return
             if not found:
@@ -364,10 +350,10 @@ class LoadedModel:
 
         It gives None if the user has loaded the model meanwhile.
         """
-        cause = self._loss.cause
+        cause = self._keeper.loss.cause
         await self._awaiting_return.close()
         while True:
-            fault = self._loss
+            fault = self._keeper.loss
             faults = self.faults.add(fault, {each.request.id for each in self._replies})
             if faults >= MAX_FRUITLESS_FAULTS:
                 log.info("Giving up on %s after %d faults in a row", self.header.name, faults)
@@ -383,7 +369,7 @@ class LoadedModel:
             needed = max((each.needed_tokens for each in self._replies if each.prompt), default=0)
             try:
                 async with self.recovery.plan_in_turn(
-                    cause, suspects, awaited, needed, since, self._report, self._has_runner
+                    cause, suspects, awaited, needed, since, self._report, self._keeper.has_runner
                 ) as found:
                     with contextlib.suppress(PacktrainError):  # it is now the loss
                         async with self._changing:
@@ -410,55 +396,17 @@ class LoadedModel:
 
     async def _start(self, snapshot: PoolSnapshot, plan: Plan, scope: str = OWNER) -> ActiveModel:
         """Starts a runner, in place of any that there is and of the models that are in its way."""
-        model, placement = snapshot.model, self.recovery.placement
-        leaving = snapshot.displaced_by(plan, placement)
-        await self._residents.make_room(leaving, model.header.name, scope, self._report)
-        # A hosted runner stays if the load would only attach to it.
-        old = self.runner and self.runner.model
-        is_same = old and old.header.is_same_as(model.header) and old.plan.loads_like(plan)
-        self._loss = _GaveWayError()
-        await self._end_runner(None if is_same else Eject(only_if_alone=True))
-        started, length = time.perf_counter(), plan.options.context_length
-        log.info("Loading %s: %s", model.header.name, describe(plan))
-        self._report(Progress("Starting the engine", 0))
-        self._listening.start(self._find_longest_context(snapshot, length))
+        leaving, length = snapshot.displaced_by(plan, self.recovery.placement), plan.options.context_length
+        await self._residents.make_room(leaving, self.header.name, scope, self._report)
+        await self._estimating.close()
+        self._estimating.start(self._find_longest_context(snapshot, length))
         try:
-            with staying_awake():
-                launch = self._launcher.launch(model, plan, self._report)
-                session = await self._resources.enter_async_context(launch)
-        except PacktrainError as error:
-            log.info("The load of %s failed: %s", model.header.name, error.cause)
-            self._launcher.note_failure(plan, error, was_loaded=False)
-            if isinstance(error, UnderestimateError):
-                self.recovery.request.excess.update(error.excess)
-            self._loss = error
+            active = await self._keeper.start(snapshot, plan, self._report)
+        except UnderestimateError as error:
+            self.recovery.request.excess.update(error.excess)
             raise
-        loaded, seconds = session.loaded, time.perf_counter() - started
-        plan = loaded.plan or plan
-        self.context.length = plan.options.context_length
-        self.header = replace(model.header, content_id=loaded.content_id or model.header.content_id)
-        active = ActiveModel(
-            self.header,
-            model.holder,
-            plan,
-            loaded.devices,
-            seconds,
-            loaded.transfers,
-            loaded.was_running,
-            loaded.efforts,
-            loaded.sampling,
-        )
-        log.info(
-            "%s %s in %.1f s", "Attached to" if loaded.was_running else "Loaded", self.header.name, seconds
-        )
-        site = next(each for each in snapshot.sites if each.name == plan.layout.runs_on)
-        self.runner, self._loss, self.used_at = (
-            Runner(active, session, site),
-            UnloadedError(),
-            time.monotonic(),
-        )
-        self._has_runner.set()
-        self._listening.start(self._listen(self.runner))
+        self.header, self.used_at = active.header, time.monotonic()
+        self.context.length = active.plan.options.context_length
         self.faults.note_loaded()
         self._corrections.learn_from_load(active)
         self._set_state(Ready(active))
@@ -472,30 +420,13 @@ class LoadedModel:
                 self.context.in_pool = await asyncio.to_thread(longest_possible, snapshot, placement, length)
                 self._residents.publish()
 
-    async def _end_runner(self, eject: Eject | None) -> None:
-        runner, self.runner = self.runner, None
-        self._has_runner.clear()
-        await self._listening.close()
-        try:
-            if runner and eject and isinstance(runner.session.stream, HostedLink):
-                await runner.session.stream.eject(eject)
-        finally:
-            await self._resources.aclose()
-
-    async def _listen(self, runner: Runner) -> None:
-        try:
-            await runner.session.listen()
-        except PacktrainError as error:
-            log.info("Lost %s (%s): %s", self.header.name, error.kind, error.cause)
-            self.runner, self._loss = None, error
-            self._has_runner.clear()
-            self._launcher.note_failure(runner.model.plan, error, was_loaded=True)
-            if isinstance(error, EjectedError) or not self.recovery.policy.recovers:
-                self._closed.set()
-                self._set_state(Unloaded(str(error)))
-            elif isinstance(self.state, Ready):
-                self._set_state(Lost(runner.model, *_alarm(error)))
-            await self._resources.aclose()
+    def _note_loss(self, model: ActiveModel) -> None:
+        error = self._keeper.loss
+        if isinstance(error, EjectedError) or not self.recovery.policy.recovers:
+            self._closed.set()
+            self._set_state(Unloaded(str(error)))
+        elif isinstance(self.state, Ready):
+            self._set_state(Lost(model, *_alarm(error)))
 
     def _report(self, step: Progress | Waiting) -> None:
         if isinstance(step, Progress):

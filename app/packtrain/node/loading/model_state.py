@@ -1,15 +1,12 @@
 """The states of a model: Unloaded, then Ready, and after a fault Lost and Reloading until Ready again."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
 
 from packtrain.errors import Problem
 from packtrain.planning.cost.memory import counted_as_used
-from packtrain.planning.values.computers import Site
 from packtrain.planning.values.plan import Plan
-from packtrain.processes.runner_session import RunnerSession
 from packtrain.protocol.content import Transfer
 from packtrain.protocol.engine import ModelHeader
 from packtrain.protocol.framing import Progress
@@ -35,16 +32,6 @@ class ActiveModel(Struct, frozen=True):
     @property
     def counted_as_used(self) -> dict[str, int]:
         return counted_as_used(self.plan, {each.id: each.memory for each in self.placed})
-
-
-@dataclass(frozen=True)
-class Runner:
-    """The runner that holds a model now."""
-
-    model: ActiveModel
-    session: RunnerSession
-    # Its node, as the planner saw it.
-    site: Site
 
 
 class Waiting(Struct, frozen=True):

@@ -91,7 +91,7 @@ class Residents:
     async def drop_unwanted(self) -> None:
         """Closes those that have made room, except the chosen one and any with a reply to finish."""
         for model in self.models:
-            if model.has_made_room and model is not self.chosen and not model.has_begun_a_reply:
+            if model.has_made_room and model is not self.chosen and not model.owes_a_reply:
                 await model.close(Eject(only_if_alone=True))
 
     def publish(self) -> None:

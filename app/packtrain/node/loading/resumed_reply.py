@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
 from packtrain.node.events import RecoveryEnded
-from packtrain.node.loading.model_state import Runner
 from packtrain.node.loading.residents import StoppedError
+from packtrain.node.loading.runner_keeper import Runner
 from packtrain.processes.runner_session import UnloadedError
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.runner import (
