@@ -77,6 +77,14 @@ def test_a_limit_or_a_stop_string_ends_the_reply(chat):
     assert stopped.usage.completion_tokens == 4
 
 
+def test_a_reply_goes_on_from_the_assistants_words(chat):
+    begun = [
+        {"role": "user", "content": "Count to ten."},
+        {"role": "assistant", "content": "one, two, three,"},
+    ]
+    assert text_of(chat(messages=begun, max_tokens=4, reasoning_effort="xhigh")) == " four, five,"
+
+
 def test_sampling_fields_take_effect(chat):
     # So that each of the next reuses as much of the context, and so rounds alike.
     chat("Tell a story.", max_tokens=1)
