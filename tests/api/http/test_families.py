@@ -73,7 +73,9 @@ async def test_reasoning_answer_and_call_come_apart(node, client, tmp_path, fami
         assert await streamed(client) == right
 
 
-async def test_a_model_that_leaves_marks_out_still_calls_and_only_the_limit_cuts_a_call(node, client, tmp_path):
+async def test_a_model_that_leaves_marks_out_still_calls_and_only_the_limit_cuts_a_call(
+    node, client, tmp_path
+):
     qwen = SCRIPTS["Qwen 3.5"]
     # It closes neither its reasoning nor its parameter.
     script = qwen._replace(words=REASONING, call=qwen.call.replace("</parameter>\n", ""))
@@ -85,5 +87,7 @@ async def test_a_model_that_leaves_marks_out_still_calls_and_only_the_limit_cuts
     [call] = cut.message.tool_calls
     assert cut.finish_reason == "length" and not call.function.arguments.endswith("}")
     result = {"role": "tool", "tool_call_id": call.id, "content": "That is not JSON."}
-    again = await client.chat.completions.create(**ASKED | {"messages": [*ASKED["messages"], cut.message, result]})
+    again = await client.chat.completions.create(
+        **ASKED | {"messages": [*ASKED["messages"], cut.message, result]}
+    )
     assert again.choices[0].finish_reason == "tool_calls"

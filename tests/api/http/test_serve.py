@@ -27,7 +27,8 @@ def served(tmp_path_factory, starter):
         served = laptop.start("serve", starter, *PLACEMENT, "--port", 0)
         served.url = served.next("listening")["url"]
         yield served
-        assert [each["event"] for each in served.events] == ["plan", "loaded", "listening"]
+        kinds = [each["event"] for each in served.events if each["event"] != "models"]
+        assert kinds == ["plan", "loaded", "listening"]
 
 
 @pytest.fixture(scope="module")
