@@ -1,14 +1,20 @@
-"""Whether to share a copy of the model that another borrower has running, or to load one."""
+"""Whether to share a copy of the model that another borrower has running, to lengthen it, or to load one."""
 
+import bisect
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError
+from packtrain.planning.beside import is_nearly_as_good
+from packtrain.planning.cost.budget import with_headroom, with_returned
+from packtrain.planning.cost.memory import memory_by_device, shortfalls
 from packtrain.planning.cost.pace import WORKLOADS, seconds_for
+from packtrain.planning.cost.speed import predict
 from packtrain.planning.placement import satisfies
-from packtrain.planning.planner import SHORT_CONTEXT
+from packtrain.planning.planner import CONTEXT_SEARCH_STEP, SHORT_CONTEXT
 from packtrain.planning.search.request import bias_against
+from packtrain.planning.values.computers import Site
 from packtrain.planning.values.model import ModelProfile
 from packtrain.planning.values.plan import Placement, Plan
 
@@ -40,6 +46,42 @@ def plan_or_share(
     is_faster = seconds(own) * margin < seconds(copy)
     is_cramped = copy.options.context_length < min(SHORT_CONTEXT, own.options.context_length)
     return own if not own.refusal and (is_faster or is_cramped) else attaching_to(copy)
+
+
+def lengthened(model: ModelProfile, sites: tuple[Site, ...], copy: Plan, context: int) -> Plan | None:
+    """A copy that is in use, loaded again in its place with that longer context. None if it would not fit."""
+    now = {each.id: each for site in sites for each in (site.cpu, *site.devices)}
+    if not copy.options.context_length < context <= model.trained_context or copy.memory.keys() - now:
+        return None
+    held = {device_id: use.total for device_id, use in copy.memory.items()}
+    layout = copy.layout.with_devices(lambda each: with_returned(now[each.id], held))
+    options = replace(copy.options, context_length=context)
+    memory = memory_by_device(model, layout, options)
+    if shortfalls(map(with_headroom, layout.devices), memory):
+        return None
+    return Plan(layout, options, memory, predict(model, sites, layout, options, memory))
+
+
+def longest_lengthened(model: ModelProfile, sites: tuple[Site, ...], copy: Plan) -> int:
+    length = copy.options.context_length
+    longer = range(model.trained_context, length, -CONTEXT_SEARCH_STEP)
+    first = bisect.bisect_left(longer, True, key=lambda each: bool(lengthened(model, sites, copy, each)))
+    return [*longer, length][first]
+
+
+def plan_or_lengthen(
+    model: ModelProfile, sites: tuple[Site, ...], placement: Placement, copies: Sequence[Plan], own: Plan
+) -> Plan:
+    """`own`, unless that does not fit or is much slower. Lengthening a copy makes its other users wait."""
+    for copy in copies:
+        longer = lengthened(model, sites, copy, placement.context_length or 0)
+        if (
+            longer
+            and satisfies(model, longer, placement)
+            and (own.refusal or not is_nearly_as_good(own, longer))
+        ):
+            return longer
+    return own
 
 
 def how_to_share(copy: Plan) -> str:

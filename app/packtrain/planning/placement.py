@@ -9,7 +9,7 @@ from packtrain.errors import PacktrainError
 from packtrain.planning.values.computers import Device
 from packtrain.planning.values.model import ModelProfile
 from packtrain.planning.values.names import LOCAL, same_name
-from packtrain.planning.values.plan import Layout, Placement, Plan
+from packtrain.planning.values.plan import Placement, Plan
 from packtrain.planning.values.rules import apply_rules
 from packtrain.planning.values.split import apportion, find_device, node_named_in
 
@@ -78,16 +78,7 @@ def device_renamed(device_id: str, rename: Callable[[str], str]) -> str:
 
 
 def plan_with_nodes_renamed(plan: Plan, rename: Callable[[str], str]) -> Plan:
-    def device(old: Device) -> Device:
-        return replace(old, node=rename(old.node))
-
-    old = plan.layout
-    layout = Layout(
-        device(old.runner_cpu),
-        tuple(replace(each, device=device(each.device)) for each in old.stages),
-        device(old.output),
-        tuple(replace(each, device=device(each.device)) for each in old.overrides),
-    )
+    layout = plan.layout.with_devices(lambda each: replace(each, node=rename(each.node)))
     memory = {device_renamed(each, rename): use for each, use in plan.memory.items()}
     return replace(plan, layout=layout, memory=memory)
 

@@ -15,7 +15,7 @@ from packtrain.planning.values.model import ModelProfile
 from packtrain.planning.values.plan import Placement, Plan
 
 SHORT_CONTEXT, SHORTEST_DEFAULT_CONTEXT = 4096, 2048
-_CONTEXT_SEARCH_STEP = 1024
+CONTEXT_SEARCH_STEP = 1024
 
 
 def make_plan(model: ModelProfile, sites: tuple[Site, ...], placement: Placement) -> Plan:
@@ -48,7 +48,7 @@ def longest_context(
     picker = LayoutPicker(PlanRequest(model, roomy, replace(placement, local_memory=None)))
     if picker.fits(most):
         return most
-    step = _CONTEXT_SEARCH_STEP
+    step = CONTEXT_SEARCH_STEP
     longer = range(least - least % step + step, most, step)
     return [least, *longer][bisect.bisect_left(longer, True, key=lambda each: not picker.fits(each))]
 

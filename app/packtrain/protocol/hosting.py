@@ -73,6 +73,8 @@ class Running(Struct, frozen=True):
     is_ours: bool
     # With several programs attached, one that leaves frees nothing.
     has_several_programs: bool = False
+    # Programs are attached, and each would go on with a longer context.
+    may_grow: bool = False
 
 
 class SurveyReport(Message, frozen=True):
@@ -103,6 +105,8 @@ class HostModel(Message, frozen=True):
     lenders: tuple[Contact, ...]
     manifest: Manifest | None = None
     holder: Contact | None = None
+    # The user fixed no context, so another program may have the copy loaded again with a longer one.
+    may_grow: bool = False
 
 
 class SupplyNeeded(Message, frozen=True):

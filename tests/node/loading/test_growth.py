@@ -95,11 +95,11 @@ async def test_a_longer_context_that_cannot_be_loaded_is_tried_only_once(node, m
     await load(node, model, first_context=256)
     launch = Launcher.launch
 
-    def refuse_longer(self, model, plan, report):
+    def refuse_longer(self, model, plan, report, **options):
         """Simulates a driver that gives less than it called free."""
         if plan.options.context_length > 256:
             raise PacktrainError("The model could not be loaded", "free some memory")
-        return launch(self, model, plan, report)
+        return launch(self, model, plan, report, **options)
 
     monkeypatch.setattr(Launcher, "launch", refuse_longer)
     for _ in range(2):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from packtrain.errors import PacktrainError
 from packtrain.network.identity import Identity
 from packtrain.network.links import connect
+from packtrain.node.events import Recovering
 from packtrain.planning.values.plan import Placement
 from packtrain.protocol.gate import Address, Contact
 from packtrain.protocol.hosting import Survey, SurveyReport
@@ -26,7 +27,7 @@ from packtrain.protocol.runner import (
 from packtrain.storage.database import Database
 from packtrain.storage.peers import Peers
 from packtrain.units import MB
-from tests.support.nodes import greedy, recorded_node
+from tests.support.nodes import events_of, greedy, recorded_node
 from tests.support.random_models import write_random_model
 from tests.support.waiting import eventually
 
@@ -89,7 +90,7 @@ async def shown(owner, *loans):
 
 async def test_a_second_laptop_finds_the_copy_and_each_keeps_to_itself(pool):
     owner, laptop, tablet = pool
-    first = await load(laptop)
+    first = await load(laptop, replace(THERE, context_length=32768))
     assert 75 * MB < sum(first.plan.bytes_on("desk").values()) < 150 * MB
 
     # Without the file, the tablet cannot name the model, and so hears nothing of it.
@@ -135,6 +136,7 @@ async def test_a_second_laptop_finds_the_copy_and_each_keeps_to_itself(pool):
     # The one who loaded it ejects it in the middle of the other's reply.
     reply = send(tablet, asking(None))
     await until(Token, reply)
+    assert (await until(Done, send(laptop, asking(3)))).tokens == 3  # beside a reply with no end
     await laptop.manager.eject()
     await shown(owner, (("tablet",), ("tablet",)))
     tablet.manager.current.runner.session.stream.send(Stop("same"))
@@ -151,14 +153,25 @@ async def test_a_second_laptop_finds_the_copy_and_each_keeps_to_itself(pool):
     assert not owner.gate.children("runner")
 
 
-async def test_two_loads_at_once_and_a_fault_each_make_one_copy_and_an_unpairing_leaves_it(pool):
+async def test_one_copy_outlasts_a_race_a_longer_context_a_fault_and_an_unpairing(pool):
     owner, laptop, tablet = pool
-    late = await tablet.manager.plan(tablet.file, replace(THERE, parallel=2))
-    first = await load(laptop)
+    short = replace(THERE, context_length=2048)
+    late = await tablet.manager.plan(tablet.file, replace(short, parallel=7))
+    first = await laptop.manager.load(
+        (await laptop.manager.plan(laptop.file, short))._replace(placement=THERE)
+    )
     # The tablet planned before there was a copy, and now there is no room for a second.
-    await owner.sharing.set_limits(sum(first.plan.bytes_on("desk").values()) + 10 * MB, 1)
+    await owner.sharing.set_limits(int(1.5 * sum(first.plan.bytes_on("desk").values())), 1)
     second = await tablet.manager.load(late._replace(placement=THERE))
     assert second.was_running and second.plan.loads_like(first.plan)
+
+    reply = laptop.manager.current.generate(asking(1200))
+    await until(Token, reply)
+    assert len(await tokens_of(tablet, replace(asking(2, "b " * 2100), may_trim=False))) == 2
+    assert (await until(Done, reply)).tokens == 1200
+    assert len(await tokens_of(laptop, asking(2))) == 2
+    [length] = {each.manager.active.plan.options.context_length for each in (laptop, tablet)}
+    assert length > 2100 and not any(each.problem for each in events_of(laptop, Recovering))
 
     expected = await tokens_of(laptop, asking(20))
     [runner] = owner.gate.children("runner")

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from packtrain.node.loading.snapshot import PoolSnapshot
 from packtrain.planning.beside import is_nearly_as_good
+from packtrain.planning.copies import longest_lengthened
 from packtrain.planning.planner import longest_context
 from packtrain.planning.values.plan import Placement, Plan
 
@@ -54,7 +55,8 @@ class ContextRange:
 def longest_possible(snapshot: PoolSnapshot, placement: Placement, length: int) -> int:
     """What the pool lets a context of that length grow to, if all other models make room."""
     profile = snapshot.model.header.profile
-    return longest_context(profile, snapshot.sites, placement, length, profile.trained_context) or length
+    alone = longest_context(profile, snapshot.sites, placement, length, profile.trained_context) or length
+    return max([alone, *(longest_lengthened(profile, snapshot.sites, each) for each in snapshot.growable)])
 
 
 def with_headroom(needed: int) -> int:

@@ -38,12 +38,13 @@ class Launcher:
     cache: PromptCache
 
     def launch(
-        self, model: FoundModel, plan: Plan, report: OnProgress
+        self, model: FoundModel, plan: Plan, report: OnProgress, *, may_grow: bool
     ) -> contextlib.AbstractAsyncContextManager[RunnerSession]:
+        """`may_grow` is as in HostModel."""
         self.cache.watch()
-        return (self._launch_here if plan.layout.runs_on == LOCAL else self._launch_there)(
-            model, plan, report
-        )
+        if plan.layout.runs_on == LOCAL:
+            return self._launch_here(model, plan, report)
+        return self._launch_there(model, plan, report, may_grow)
 
     def note_failure(self, plan: Plan, error: PacktrainError, *, was_loaded: bool) -> None:
         """Has whichever device or server may be to blame checked before its next use."""
@@ -77,7 +78,7 @@ class Launcher:
 
     @contextlib.asynccontextmanager
     async def _launch_there(
-        self, model: FoundModel, plan: Plan, report: OnProgress
+        self, model: FoundModel, plan: Plan, report: OnProgress, may_grow: bool
     ) -> AsyncIterator[RunnerSession]:
         layout = plan.layout
         request = HostModel(
@@ -89,6 +90,7 @@ class Launcher:
             holder=None
             if model.holder in (LOCAL, layout.runs_on)
             else self.pool.lender(model.holder).contact,
+            may_grow=may_grow,
         )
         if model.paths:
             check_unchanged(model.paths, model.header.file_id)

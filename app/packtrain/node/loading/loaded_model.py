@@ -401,7 +401,8 @@ class LoadedModel:
         await self._estimating.close()
         self._estimating.start(self._find_longest_context(snapshot, length))
         try:
-            active = await self._keeper.start(snapshot, plan, self._report)
+            may_grow = not self.recovery.placement.context_length
+            active = await self._keeper.start(snapshot, plan, self._report, may_grow=may_grow)
         except UnderestimateError as error:
             self.recovery.request.excess.update(error.excess)
             raise

@@ -209,6 +209,10 @@ class Recovery:
     ) -> Plan:
         """A context that the user left open may come back shorter, if it holds the replies under way."""
         own = self.request.context_length
+        # Another borrower may have had the copy that we shared loaded again, with a longer context.
+        for length in () if wanted.context_length or suspects else snapshot.running_lengths:
+            if length >= own and (plan := _fitting(snapshot, wanted, length)) and snapshot.is_running(plan):
+                return plan
         without_suspects = _fallbacks(snapshot, wanted, suspects) if suspects else ()
         for placement in (*without_suspects, wanted, *_fallbacks(snapshot, wanted)):
             lengths = [own] * (placement is wanted or bool(wanted.context_length))

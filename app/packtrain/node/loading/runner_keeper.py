@@ -61,7 +61,9 @@ class RunnerKeeper:
         self._resources = contextlib.AsyncExitStack()
         self._listening = Background()
 
-    async def start(self, snapshot: PoolSnapshot, plan: Plan, report: OnProgress) -> ActiveModel:
+    async def start(
+        self, snapshot: PoolSnapshot, plan: Plan, report: OnProgress, *, may_grow: bool
+    ) -> ActiveModel:
         """Starts a runner in place of any that there is. An error that it raises is now the `loss`."""
         model, old = snapshot.model, self.runner and self.runner.model
         # A hosted runner stays if the load would only attach to it.
@@ -73,7 +75,7 @@ class RunnerKeeper:
         try:
             with staying_awake():
                 session = await self._resources.enter_async_context(
-                    self._launcher.launch(model, plan, report)
+                    self._launcher.launch(model, plan, report, may_grow=may_grow)
                 )
         except PacktrainError as error:
             log.info("The load of %s failed: %s", name, error.cause)

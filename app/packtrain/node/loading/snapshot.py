@@ -21,7 +21,7 @@ from packtrain.node.gate_client import GateClient
 from packtrain.node.loading.model_state import ActiveModel
 from packtrain.node.loading.speed_corrections import SpeedCorrections
 from packtrain.planning.beside import Resident, displaced_by, plan_beside
-from packtrain.planning.copies import attaching_to, how_to_share, plan_or_share
+from packtrain.planning.copies import attaching_to, how_to_share, plan_or_lengthen, plan_or_share
 from packtrain.planning.cost.budget import with_excess, with_returned
 from packtrain.planning.placement import nodes_named_in, satisfies
 from packtrain.planning.search.request import introduction_needed, no_room_to_run
@@ -57,10 +57,16 @@ class PoolSnapshot(Struct, frozen=True):
     residents: tuple[Resident, ...] = ()
     # Copies that are loaded for other borrowers, which we may share.
     shareable: tuple[Plan, ...] = ()
+    # Copies that other programs are using, none of which has fixed its context.
+    growable: tuple[Plan, ...] = ()
 
     @property
     def devices(self) -> list[Device]:
         return devices_of(self.sites)
+
+    @property
+    def running_lengths(self) -> list[int]:
+        return sorted({each.options.context_length for each in (*self.running, *self.shareable)})
 
     def allowing_for(self, excess: Mapping[str, int]) -> "PoolSnapshot":
         """With memory set aside, by device id, for what dry runs have needed beyond the plans."""
@@ -94,6 +100,8 @@ class PoolSnapshot(Struct, frozen=True):
             self.shareable,
             lambda: plan_beside(profile, self.sites, placement, self.residents),
         )
+        if not self.is_running(plan):
+            plan = plan_or_lengthen(profile, self.sites, placement, self.growable, plan)
         remarks = (*self.remarks, *map(how_to_share, self.shareable))
         return replace(plan, refusal=plan.refusal and replace(plan.refusal, detail=" ".join(remarks)))
 
@@ -199,6 +207,11 @@ class SnapshotTaker:
             loaded,
             tuple(residents),
             tuple(each.plan for each in usable if not each.is_ours),
+            tuple(
+                each.plan
+                for each in usable
+                if each.may_grow and not any(_is_copy(each, own) for own in freeing)
+            ),
         )
 
     async def sites_for_new_model(self, loaded: tuple[ActiveModel, ...]) -> tuple[Site, ...]:

@@ -1,8 +1,10 @@
 """What the user asks for, and what the planner answers."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from packtrain.errors import Problem
 from packtrain.planning.values.computers import Device, Size, Tuning
@@ -102,6 +104,14 @@ class Layout(Struct, frozen=True):
         """As MAX_DEVICES counts them: without the runner's CPU, which the engine always has."""
         return len(self.devices) - 1
 
+    def with_devices(self, change: Callable[[Device], Device]) -> "Layout":
+        return Layout(
+            change(self.runner_cpu),
+            tuple(replace(each, device=change(each.device)) for each in self.stages),
+            change(self.output),
+            tuple(replace(each, device=change(each.device)) for each in self.overrides),
+        )
+
     def devices_on(self, node: str) -> tuple[Device, ...]:
         return tuple(each for each in self.devices if each.node == node)
 
@@ -183,6 +193,12 @@ class Plan(Struct, frozen=True):
     def loads_like(self, other: "Plan") -> bool:
         """True if both give the same runner, whatever was free or predicted when they were made."""
         return self._essence() == other._essence()
+
+    def lengthens(self, other: "Plan") -> bool:
+        """True if it differs from the other only by a longer context."""
+        length = other.options.context_length
+        as_short = replace(self, options=replace(self.options, context_length=length))
+        return self.options.context_length > length and as_short.loads_like(other)
 
     def serves_as(self, other: "Plan") -> bool:
         """True if it takes all that the other would, with the same cache type and on no other devices."""

@@ -38,7 +38,7 @@ class Share:
     borrower: Peer
     # What that borrower calls the model.
     model_name: str
-    programs: int = 0
+    programs: set[Program] = field(default_factory=set)
     requests: int = 0
     used_at: float = field(default_factory=time.monotonic)
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -64,8 +64,12 @@ class HostedModel:
         return not self.shares or bool(self.account.recall_reason)
 
     @property
-    def programs(self) -> int:
-        return sum(each.programs for each in self.shares.values())
+    def programs(self) -> list[Program]:
+        return [program for share in self.shares.values() for program in share.programs]
+
+    @property
+    def may_grow(self) -> bool:
+        return bool(self.programs) and all(each.may_grow for each in self.programs)
 
     def join(self, borrower: Peer, model_name: str) -> Share:
         return self.shares.setdefault(borrower.certificate, Share(borrower, model_name))
@@ -100,15 +104,24 @@ class HostedModel:
         if not self.shares:
             await self.account.closed.wait()
 
+    async def give_way(self) -> None:
+        """Unloads it for a copy with a longer context, to which its programs then quietly attach."""
+        self.account.recall(
+            f"{self._gate.name} is loading the model with a longer context", "idle", can_wait=True
+        )
+        await self.account.closed.wait()
+
     async def serve(self, share: Share, names: NodeNames, program: Program) -> None:
         """Passes on one program's requests, until it or another of the borrower's ejects. Raises a loss."""
-        self._count_program(share, +1)
+        share.programs.add(program)
+        self._note_use(share)
         try:
             eject = await first_of(
                 program.answer(partial(self._pass_on, share)), self._hear_of_end(share, names)
             )
         finally:
-            self._count_program(share, -1)
+            share.programs.remove(program)
+            self._note_use(share)
         if not (eject.only_if_alone and share.programs):
             await self.eject(share)
 
@@ -146,8 +159,7 @@ class HostedModel:
         else:
             self.account.recall(cause, can_wait=True)
 
-    def _count_program(self, share: Share, change: int) -> None:
-        share.programs += change
+    def _note_use(self, share: Share) -> None:
         share.used_at = time.monotonic()
         if self.shares:
             self._show_shares()
@@ -156,7 +168,9 @@ class HostedModel:
         if self.account.parked == bool(self.programs):
             self._runner.stream.send(Park(not self.programs))
         shares = self.shares.values()
-        self._gate.ledger.note_users(self.account, {each.borrower.name: each.programs > 0 for each in shares})
+        self._gate.ledger.note_users(
+            self.account, {each.borrower.name: bool(each.programs) for each in shares}
+        )
 
     async def _watch(self) -> None:
         while True:

@@ -42,7 +42,8 @@ class Program:
     So a Hold never reaches the runner: it waits for this program's replies, and holds back only its next.
     """
 
-    def __init__(self, channel: Channel, inbox: Inbox) -> None:
+    def __init__(self, channel: Channel, inbox: Inbox, *, may_grow: bool) -> None:
+        self.may_grow = may_grow
         self._channel = channel
         self._inbox = inbox
         self._open: dict[str, _OpenRequest] = {}

@@ -7,6 +7,7 @@ import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -68,14 +69,17 @@ class HostingService:
     def with_running(self, report: SurveyReport, borrower: bytes, survey: Survey) -> SurveyReport:
         """The report with the copies that a borrower may know of: its own, and those that it can name."""
         names = NodeNames(survey.node, tuple(each for each in survey.others if each.name in report.links))
-        copies = [(each.copy, borrower in each.shares, each.programs > 1) for each in self._loaded()]
-        copies += [(each.loading, False, False) for each in self._turns.values() if each.loading]
+        copies = [
+            (each.copy, borrower in each.shares, len(each.programs) > 1, each.may_grow)
+            for each in self._loaded()
+        ]
+        copies += [(each.loading, False, False, False) for each in self._turns.values() if each.loading]
         running = tuple(
-            Running(what.manifest.id, what.plan_for(names), is_ours, has_several_programs)
-            for what, is_ours, has_several_programs in copies
+            Running(what.manifest.id, what.plan_for(names), is_ours, has_several_programs, may_grow)
+            for what, is_ours, has_several_programs, may_grow in copies
             if is_ours or (what.manifest.id == survey.content_id and what.is_open_to(names))
         )
-        has_sizes = any(what.manifest.sizes == survey.sizes for what, _, _ in copies)
+        has_sizes = any(what.manifest.sizes == survey.sizes for what, *_ in copies)
         return replace(report, running=running, may_be_running=has_sizes and not survey.content_id)
 
     async def eject_all(self, borrower: bytes) -> tuple[str, ...]:
@@ -106,7 +110,7 @@ class HostingService:
             lenders = tuple(self._gate.lender(each, borrower.certificate) for each in request.lenders)
             names = NodeNames(request.plan.layout.runs_on, lenders)
             model, share = await self._find_or_load(channel, borrower, request, names)
-            await model.serve(share, names, Program(channel, requests))
+            await model.serve(share, names, Program(channel, requests, may_grow=request.may_grow))
             channel.send(Ejected((share.model_name,)))
 
         await first_of(host(), hear(), beat())
@@ -122,20 +126,35 @@ class HostingService:
         self._models = [each for each in self._models if not each.is_ending]
         return self._models
 
+    def _copies_like(self, wanted: ModelCopy, names: NodeNames) -> list[tuple[HostedModel, Plan]]:
+        return [
+            (each, each.copy.plan_for(names))
+            for each in self._loaded()
+            if each.copy.manifest.id == wanted.manifest.id and each.copy.is_open_to(names)
+        ]
+
     def _copy_for(self, borrower: Peer, wanted: ModelCopy, names: NodeNames) -> HostedModel | None:
         """The one that was asked for. Failing that and the memory, one that serves as well.
 
         That is for two borrowers who each made a plan before the other's load began.
         """
-        copies = [
-            (each, each.copy.plan_for(names))
-            for each in self._loaded()
-            if each.copy.manifest.id == wanted.manifest.id and each.copy.is_open_to(names)
-        ]
+        copies = self._copies_like(wanted, names)
         alike = [each for each, plan in copies if plan.loads_like(wanted.plan)]
         if not alike and not self._gate.ledger.has_room_for(borrower.name, wanted.plan.bytes_on(names.here)):
             alike = [each for each, plan in copies if each.programs and plan.serves_as(wanted.plan)]
         return next(iter(alike), None)
+
+    async def _make_way(self, borrower: Peer, wanted: ModelCopy, names: NodeNames) -> None:
+        """The borrower leaves its idle copies. One that is in use goes only if it can then be lengthened."""
+        has_room = partial(self._gate.ledger.has_room_for, borrower.name, wanted.plan.bytes_on(names.here))
+        for model in self._loaded():
+            share = model.shares.get(borrower.certificate)
+            if share and not share.programs and model.copy.manifest.id == wanted.manifest.id:
+                await model.eject(share)
+        for model, plan in self._copies_like(wanted, names):
+            is_in_the_way = bool(wanted.lenders) or not has_room()
+            if model.may_grow and wanted.plan.lengthens(plan) and is_in_the_way and has_room(model.account):
+                return await model.give_way()
 
     async def _find_or_load(
         self, channel: Channel, borrower: Peer, request: HostModel, names: NodeNames
@@ -154,10 +173,7 @@ class HostingService:
                 channel.send(model.copy.attached(names, model.loaded))
                 return model, model.join(borrower, name)
             turns.loading = wanted
-            for model in self._loaded():
-                share = model.shares.get(borrower.certificate)
-                if share and not share.programs and model.copy.manifest.id == manifest.id:
-                    await model.eject(share)
+            await self._make_way(borrower, wanted, names)
 
             def open_supply(receiver: ChunkReceiver) -> None:
                 if holder_link:

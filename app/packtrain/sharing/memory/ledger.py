@@ -266,10 +266,12 @@ class Ledger:
             await leaving.closed.wait()
         self.on_change()
 
-    def has_room_for(self, borrower: str, bytes_by_device: Mapping[str, int]) -> bool:
+    def has_room_for(
+        self, borrower: str, bytes_by_device: Mapping[str, int], without: Account | None = None
+    ) -> bool:
         """Whether a model that runs here could reserve that, once parked ones have made way."""
         with self._lock:
-            staying = [each for each in self._accounts if not each.parked]
+            staying = [each for each in self._accounts if not each.parked and each is not without]
             return not self._shortage(Account(borrower, runs_here=True), bytes_by_device, staying)
 
     def allocate(self, account: Account, device: str, size: int) -> None:

@@ -29,9 +29,8 @@ class LoanView(Frame):
         )
         self.held.setText(dotted(*held))
         self.model.say(loan.model)
-        others = {"is in use by": loan.also_used_by, "is kept ready for": loan.also_kept_for}
-        said = (f"The same copy {how} {' and '.join(names)}." for how, names in others.items() if names)
-        self.others.say(" ".join(said))
+        others = {"Also in use by": loan.also_used_by, "Also kept ready for": loan.also_kept_for}
+        self.others.say("\n".join(f"{how} {' and '.join(names)}" for how, names in others.items() if names))
 
 
 class Loans(QWidget):
