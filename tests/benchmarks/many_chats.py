@@ -126,7 +126,7 @@ def _best_stock(speeds):
 
 
 def reuse(bench):
-    caching = ("--parallel", 4, "--kv-unified", "--ctx-size", 16384, "--cache-ram", 8192, "--swa-full")
+    caching = ("--parallel", 4, "--kv-unified", "--ctx-size", 16384, "--cache-ram", 8192)
     caching += ("--ctx-checkpoints", 32, "--checkpoint-min-step", 64, "--ubatch-size", 64)
     servers = {
         "Stock tuned": lambda stack, model: bench.stock(stack, model, *caching),
