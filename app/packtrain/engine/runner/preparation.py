@@ -1,18 +1,15 @@
 """Turns requests into prompts on threads, so that a slow template or schema holds up only its own scope."""
 
-import logging
 import threading
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 from packtrain.engine.native.model import EngineModel
-from packtrain.engine.runner.reply import Reply
+from packtrain.engine.runner.reply import Reply, failing_alone
 from packtrain.engine.runner.turn import Turn
 from packtrain.errors import PacktrainError
 from packtrain.system.tasks import start_thread
-
-log = logging.getLogger(__name__)
 
 
 class Prepared(NamedTuple):
@@ -51,11 +48,7 @@ class Preparer:
 
     def _reply(self, turn: Turn) -> Reply | PacktrainError:
         try:
-            return Reply(self._llama, turn.request)
+            with failing_alone(turn.request, "The request could not be prepared"):
+                return Reply(self._llama, turn.request)
         except PacktrainError as error:
             return error
-        except Exception as error:
-            log.exception("Request %s could not be prepared", turn.request.id)
-            return PacktrainError(
-                f"The request could not be prepared ({type(error).__name__})", "see the log"
-            )

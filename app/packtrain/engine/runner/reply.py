@@ -1,7 +1,9 @@
 """One reply: its prompt, and the choice of each of its tokens."""
 
 import contextlib
+import logging
 import math
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -17,6 +19,20 @@ import llama_cpp
 from packtrain.errors import PacktrainError
 from packtrain.protocol.runner import Ending, Generate, Piece, ReplyEvent, Token
 from packtrain.protocol.sampling import Sampling
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def failing_alone(request: Generate, cause: str) -> Iterator[None]:
+    """Turns any failure into that one request's error, so that the runner and other replies go on."""
+    try:
+        yield
+    except PacktrainError:
+        raise
+    except Exception as error:
+        log.exception("Request %s failed", request.id)
+        raise PacktrainError(f"{cause} ({type(error).__name__})", "see the log") from error
 
 
 class NotNumbersError(PacktrainError):
@@ -57,6 +73,17 @@ class Reply:
 
     def choose(self, row: int) -> list[ReplyEvent]:
         """Adds a token, by the logits of that row of the last batch. Sets `ending` if the reply is over."""
+        with failing_alone(self.request, "The reply could not go on"):
+            return self._choose(row)
+
+    def close(self) -> tuple[Piece, ...]:
+        """Ends it, for whatever reason. Returns what it had held back."""
+        with contextlib.suppress(PacktrainError), failing_alone(self.request, "The reply could not end"):
+            self._sampler.close()
+            return tuple(self._reading.end(is_finished=self.ending == "finished"))
+        return ()
+
+    def _choose(self, row: int) -> list[ReplyEvent]:
         reading = self._reading
         if reading.is_over or (token := self._sampled(row)) in self._ends:
             self.ending = "finished"
@@ -73,13 +100,6 @@ class Reply:
         if self.written == self.request.sampling.max_tokens:
             pieces += reading.end(is_finished=self.ending == "finished")
         return [Token(token, tuple(pieces))]
-
-    def close(self) -> tuple[Piece, ...]:
-        """Ends it, for whatever reason. Returns what it had held back."""
-        self._sampler.close()
-        with contextlib.suppress(PacktrainError):
-            return tuple(self._reading.end(is_finished=self.ending == "finished"))
-        return ()
 
     def _sampled(self, row: int) -> int:
         llama, constraint = self._llama, self._reading.constraint
