@@ -74,13 +74,13 @@ class Batcher:
         self._owed_s = OTHERS_SHARE * seconds if step.long else self._owed_s - seconds
 
     def _long_step(self, slots: list[Slot], writing: list[Part]) -> Step:
-        """Within a group, the one that has waited longest for its length: so none starves."""
+        """Within a group, the one that has waited longest for what it must read: so none starves."""
         now = time.perf_counter()
         slot = min(
             slots,
             key=lambda each: (
                 self._served.get(group_of(each.turn.scope), 0),
-                (each.opened - now) / each.unread,
+                (each.opened - now) / (each.unread - each.branch * bool(each.restoring)),
             ),
         )
         self._served[group_of(slot.turn.scope)] = next(self._clock)

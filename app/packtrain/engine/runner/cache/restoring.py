@@ -1,13 +1,17 @@
 """Brings a prompt's start back from RAM and disk."""
 
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from packtrain.engine.native.attention_cache import Steps, Tokens
 from packtrain.engine.native.context_memory import ContextMemory
-from packtrain.engine.runner.cache.chain import Chain
+from packtrain.engine.runner.cache.chain import Chain, Found
 from packtrain.engine.runner.cache.sequence import Caller, Sequence
 from packtrain.engine.runner.cache.tiers import Tiers
+
+# Between two steps, others may get a slow token or a whole piece of a prompt.
+STEP_S = 0.25
 
 
 class Stored(NamedTuple):
@@ -47,6 +51,7 @@ class Restorer:
             found = self._chain.last_checkpoint(live_length, branch if memory.rows else len(self._tokens))
             if not found:
                 return Stored(branch, 0)
+            branch = max(branch, found.end)
             length, seconds = found.end, tiers.restoring_s(found.tier, memory.checkpoint_bytes(found.end))
         for block in blocks:
             rows = max(0, min(block.end, length) - block.start)
@@ -56,28 +61,33 @@ class Restorer:
     def steps(self, sequence: Sequence, rows: int, length: int) -> Steps[None]:
         """Fills a sequence that has only so many rows: to that length, or as far as entries are sound."""
         if self._memory.rows:
-            length = yield from self._add_rows(sequence.number, rows, length)
+            length = yield from self._add_rows(sequence, rows, length)
         if self._memory.needs_checkpoints:
-            length = self._add_checkpoint(sequence.number, length)
+            length = self._add_checkpoint(sequence, length)
         sequence.extend(self._tokens[:length])
         self._chain.touch()
 
-    def _add_rows(self, number: int, reached: int, length: int) -> Steps[int]:
+    def _add_rows(self, sequence: Sequence, reached: int, length: int) -> Steps[int]:
         assert self._memory.rows
+        number, deadline = sequence.number, time.perf_counter() + STEP_S
         while reached < length and (found := next(self._chain.rows_from(reached), None)):
-            if not (data := self._tiers.read(self._caller, found)):
+            # Where every layer has a window, rows are empty.
+            if (data := self._read(sequence, found)) is None:
                 break
             tokens = self._tokens[reached : min(found.end, length)]
             while not self._memory.rows.write(number, reached, tokens, data, found.skipped):
                 if not self._make_room():
                     return reached
             reached += len(tokens)
-            yield
+            if time.perf_counter() > deadline:
+                yield
+                deadline = time.perf_counter() + STEP_S
         return reached
 
-    def _add_checkpoint(self, number: int, up_to: int) -> int:
+    def _add_checkpoint(self, sequence: Sequence, up_to: int) -> int:
+        number = sequence.number
         while found := self._chain.last_checkpoint(0, up_to):
-            data = self._tiers.read(self._caller, found)
+            data = self._read(sequence, found)
             while data:
                 self._memory.keep_rows(number, found.end)
                 if self._memory.write_checkpoint(number, self._tokens[: found.end], data):
@@ -88,3 +98,7 @@ class Restorer:
             up_to = found.end - 1
         self._memory.keep_rows(number, 0)
         return 0
+
+    def _read(self, sequence: Sequence, found: Found) -> bytes | None:
+        """Nothing for one that has been forgotten, since what is read is kept in RAM."""
+        return None if sequence.is_forgotten else self._tiers.read(self._caller, found)
