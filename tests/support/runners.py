@@ -76,6 +76,14 @@ async def planned_load(node, model, cache=None, **placement):
     return Load(snapshot.model.paths, snapshot.model.header, plan, (), cache=cache or CacheLimits(GB))
 
 
+def with_options(load, flash_attention, **options):
+    """For those that a placement cannot choose."""
+    tuning = replace(load.plan.options.tuning, flash_attention=flash_attention)
+    return replace(
+        load, plan=replace(load.plan, options=replace(load.plan.options, tuning=tuning, **options))
+    )
+
+
 @contextlib.asynccontextmanager
 async def running(load):
     async def nothing(*_):

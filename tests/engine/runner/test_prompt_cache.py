@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from packtrain.protocol.runner import CacheLimits, Forget, SaveState, key_name
 from packtrain.units import GB
 from tests.support.chat_models import FAMILIES, chat_model, words
-from tests.support.runners import asking, check_against_cold, planned_load, running, write
+from tests.support.runners import asking, check_against_cold, planned_load, running, with_options, write
 
 KEY = bytes(range(32))
 SYSTEM, QUESTION = words(700, 1), words(20, 2)
@@ -54,16 +54,13 @@ async def test_a_conversation_is_read_once(kind, node, tmp_path):
 )
 async def test_callers_who_crowd_the_context_get_what_each_would_alone(kind, flash_attention, slots, node):
     load = await planned_load(node, chat_model(kind), context_length=1024, parallel=slots, batch=64)
-    options = load.plan.options
-    tuning = replace(options.tuning, flash_attention=flash_attention)
-    options = replace(options, tuning=tuning, has_spare_sequence=slots > 1)
     chance, prompts = random.Random(1), [list(range(300, 700))]
     for _ in range(11):
         earlier = chance.choice(prompts)
         start = earlier[: chance.choice([len(earlier), chance.randint(0, len(earlier))])][:450]
         prompts.append([*start, *chance.choices(range(300, 900), k=chance.choice([1, 30, 300]))])
     requests = [asking(each, chance.choice([1, 20, 150]), scope=chance.choice("aab")) for each in prompts]
-    async with running(replace(load, plan=replace(load.plan, options=options))) as session:
+    async with running(with_options(load, flash_attention, has_spare_sequence=slots > 1)) as session:
         replies = await asyncio.gather(*(write(session, each) for each in requests))
         for request, written in zip(requests, replies, strict=True):
             assert written.done.tokens == request.sampling.max_tokens

@@ -1,13 +1,18 @@
 """Who gets a slot, with a real runner."""
 
 import asyncio
+import shutil
 
+import gguf
+import numpy as np
 import pytest
 
+from packtrain.errors import PacktrainError
 from packtrain.protocol.framing import Progress
-from packtrain.protocol.runner import Done, Hold, Holding, PromptInfo, Queued, Token
+from packtrain.protocol.runner import Done, Forget, Hold, Holding, PromptInfo, Queued, Token, key_name
 from tests.support.chat_models import chat_model, words
-from tests.support.runners import asking, planned_load, running
+from tests.support.random_models import Q8_BLOCK
+from tests.support.runners import asking, planned_load, running, with_options
 from tests.support.waiting import eventually
 
 CONTEXT = 32_768
@@ -83,3 +88,35 @@ async def test_a_short_request_is_answered_in_the_middle_of_a_long_prompt(caller
     await callers.tasks["a2"]
     assert callers.who(Token) == callers.who(Done) == ["a2"]
     assert (await callers.stop("a1"))[0].tokens == 0
+
+
+async def test_values_that_are_not_numbers_end_only_the_reply_that_caused_them(node, tmp_path):
+    model, faulty = shutil.copy(chat_model("dense"), tmp_path), 5
+    [inputs] = [each for each in gguf.GGUFReader(model, "r+").tensors if each.name == "token_embd.weight"]
+    inputs.data[faulty].view(Q8_BLOCK)["scale"] = np.nan
+    load = await planned_load(node, model, context_length=1024)
+    # Without flash attention they spread to every sequence, as they do on a GPU.
+    async with running(with_options(load, flash_attention=False)) as session:
+        callers = Callers(session)
+        callers.start("hold", Hold("hold", "h"))
+        await callers.wait_for(Holding, "hold")
+        callers.start("a1", tokens=20)
+        await callers.wait_for(Queued, "a1")
+        callers.start("b1", tokens=20, prompt=(400, faulty, 401))
+        await callers.wait_for(Queued, "b1")
+        await callers.stop("hold")
+        with pytest.raises(PacktrainError, match="not numbers"):
+            await callers.tasks["b1"]
+        assert (await callers.tasks["a1"]).tokens == 20
+
+
+async def test_a_request_that_waits_while_its_key_is_deleted_leaves_nothing(callers):
+    key, prompt = bytes(32), range(300, 700)
+    callers.start("hold", Hold("hold", "h"))
+    callers.start("a1", asking(prompt, scope="a", cache_key=key))
+    await callers.wait_for(Queued, "a1")
+    callers.session.stream.send(Forget(key_name(key)))
+    await callers.stop("hold")
+    assert (await callers.tasks["a1"]).tokens == 4
+    callers.start("a2", tokens=1, prompt=prompt)
+    assert (await callers.tasks["a2"]).reused_tokens == 0

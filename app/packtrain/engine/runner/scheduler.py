@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from packtrain.engine.native.attention_cache import Steps
 from packtrain.engine.native.model import EngineModel
+from packtrain.engine.runner.cache.tiers import is_meant
 from packtrain.engine.runner.guards import Guards
 from packtrain.engine.runner.preparation import Prepared, Preparer
 from packtrain.engine.runner.request_queue import RequestQueue
@@ -29,6 +30,7 @@ from packtrain.protocol.runner import (
     Request,
     SaveState,
     Stop,
+    key_name,
 )
 from packtrain.system.tasks import start_thread
 
@@ -133,6 +135,8 @@ class Scheduler:
                 self._stop(request_id)
             case Forget():
                 self._slots.cache.forget(notice)
+                for turn in self._turns.values():
+                    turn.is_forgotten |= is_meant(notice, turn.scope, key_name(turn.request.cache_key))
 
     def _admit(self) -> None:
         while self._queue and (chosen := self._queue.next()):

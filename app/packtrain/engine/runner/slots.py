@@ -63,6 +63,7 @@ class Slots:
         self._guards.watchdog.expect()
         # The last token is always read, for its logits.
         opened = self.cache.open(Caller(turn.scope, turn.request.cache_key), turn.tokens[:-1])
+        opened.sequence.is_forgotten = turn.is_forgotten
         self.busy.append(slot := Slot(turn, *opened))
         if not slot.restoring:
             self._plan_reading(slot)
@@ -181,13 +182,10 @@ class Slots:
         written = reply.written
         try:
             events = reply.choose(row)
+        except NotNumbersError as error:
+            return self._start_over(turn, error)
         except PacktrainError as error:
-            if isinstance(error, NotNumbersError):
-                self.cache.wipe()
-                for other in [each for each in self.busy if each is not slot]:
-                    self.pause(other)
-            self._on_end(turn, error)
-            return
+            return self._on_end(turn, error)
         if reply.written > written:
             turn.meter.add_token()
         for event in events:
@@ -196,6 +194,15 @@ class Slots:
             turn.outbox.put(replace(event, inspection=inspection) if inspection else event)
         if reply.ending:
             self._on_end(turn, None)
+
+    def _start_over(self, turn: Turn, error: NotNumbersError) -> None:
+        """Such values spread between sequences, so a reply is blamed only when it meets them again."""
+        self.cache.wipe()
+        for slot in list(self.busy):
+            self.pause(slot)
+        if turn.has_started_over:
+            self._on_end(turn, error)
+        turn.has_started_over = True
 
     def _send_held(self) -> None:
         """Before anything that takes longer than a token."""

@@ -72,3 +72,6 @@ class Turn:
         self.is_prepared = False
         self.has_begun = False
         self.has_ended = False
+        # Its state has been deleted since it came, so none is kept.
+        self.is_forgotten = False
+        self.has_started_over = False
