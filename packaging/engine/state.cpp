@@ -103,6 +103,14 @@ LLAMA_API bool packtrain_cache_take(llama_memory_t cache, llama_seq_id sequence,
     return !cells.empty();
 }
 
+// Makes the copies between sequences that the part has put off until the next batch.
+LLAMA_API void packtrain_finish_copies(llama_memory_t part, llama_context * context) {
+    const auto update = part->init_update(context, false);
+    if (update->get_status() == LLAMA_MEMORY_STATUS_SUCCESS) {
+        update->apply();
+    }
+}
+
 // Calls back for each piece of a sequence's state in that part, to be read or else to be filled.
 LLAMA_API bool packtrain_state_pieces(llama_memory_t part, llama_seq_id sequence, bool to_fill, packtrain_copy copy) {
     state_io io(copy);

@@ -150,6 +150,7 @@ attends_by_sequence = _bind(_llama, "packtrain_attends_by_sequence", c_bool, c_v
 cache_tensors = _bind(_llama, "packtrain_cache_tensors", c_int, c_void_p, TakePiece)
 cache_cells = _bind(_llama, "packtrain_cache_cells", None, c_void_p, c_int, c_int, c_int, c_void_p)
 cache_take = _bind(_llama, "packtrain_cache_take", c_bool, c_void_p, c_int, c_int, c_int, c_void_p, c_bool)
+finish_copies = _bind(_llama, "packtrain_finish_copies", None, c_void_p, c_void_p)
 state_pieces = _bind(_llama, "packtrain_state_pieces", c_bool, c_void_p, c_int, c_bool, TakePiece)
 set_socket_guard = _bind(_rpc, "packtrain_set_socket_guard", None, SocketGuard)
 set_ticket_collector = _bind(_rpc, "packtrain_set_ticket_collector", None, TicketCollector)

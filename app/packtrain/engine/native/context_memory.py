@@ -45,6 +45,7 @@ class ContextMemory:
 
     def __init__(self, llama: EngineModel, size: int) -> None:
         """`size` is that of the whole memory, on all devices."""
+        self._llama = llama
         self.cells: int = llama.n_ctx()
         self.sequences: int = llama_cpp.llama_n_seq_max(llama.ctx)
         self._context = llama.ctx
@@ -102,11 +103,13 @@ class ContextMemory:
             llama_cpp.llama_memory_seq_cp(self.rows.memory, source, target, 0, count)
 
     def share_checkpoint(self, source: int, target: int, length: int) -> None:
-        """Gives a sequence the rest of the state of one that is `length` long. Nothing is copied yet."""
+        """Gives a sequence the rest of the state of one that is `length` long, mostly with no copy."""
         if self._window:
             llama_cpp.llama_memory_seq_cp(self._window.memory, source, target, self._window_start(length), -1)
         if self._rest:
             llama_cpp.llama_memory_seq_cp(self._rest, source, target, -1, -1)
+            # DeepSeek 4 does copy, and either sequence may be saved or dropped before the next batch.
+            bindings.finish_copies(self._rest, self._llama.ctx)
 
     def checkpoint_bytes(self, length: int) -> int:
         rows = length - self._window_start(length)
@@ -124,7 +127,10 @@ class ContextMemory:
         changes, pieces = self._changes, self._pieces(sequence)
         for index in range(len(pieces)):
             if changes != self._changes:
-                changes, pieces = self._changes, self._pieces(sequence)
+                changes, before, pieces = self._changes, pieces, self._pieces(sequence)
+                # A window in it may have lost the cell that it no longer needs.
+                if _outline(pieces) != _outline(before):
+                    return (yield from self.read_checkpoint(sequence, length))
             if isinstance(piece := pieces[index], bytes):
                 data.write(piece)
                 continue
@@ -178,6 +184,10 @@ class ContextMemory:
 
     def _checkpoint_parts(self) -> Iterable[int]:
         return filter(None, (self._window.memory if self._window else None, self._rest))
+
+
+def _outline(pieces: list[bytes | _Piece]) -> list[bytes | int]:
+    return [each if isinstance(each, bytes) else each.size for each in pieces]
 
 
 class _Batch:
