@@ -153,6 +153,7 @@ EXPORTED void packtrain_chat_borrow(common_chat_templates * templates, const com
         ours->reasoning = theirs->reasoning;
     }
     if (ours && theirs && calls) {
+        ours->content = theirs->content;
         ours->tools = theirs->tools;
         ours->jinja_caps.supports_tool_calls = true;
     }

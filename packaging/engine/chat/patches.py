@@ -26,6 +26,7 @@ PATCHES = {
         '        return (indent >= 0) ? "\\n" : "";\n    };': (
             "packtrain::check_size(size_t(oss.tellp()) + size_t(std::max(indent, 0)) * 1024);"
         ),
+        "::mark_used(const value & val, bool deep, int depth) {": "packtrain::check_time();",
         "std::string new_res;": "packtrain::check_size(str.size() * new_str.size());",
         "str.replace(pos, old_str.length(), new_str);": "packtrain::check_size(str.size());",
         "if (is_val<value_int>(val_width)) {": "packtrain::check_size(val_width->as_int());",

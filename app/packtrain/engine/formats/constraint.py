@@ -89,15 +89,20 @@ class Constraint:
     def is_complete(self) -> bool:
         return bool(self._matcher and self._matcher.is_stopped())
 
+    @property
+    def _must_go_on(self) -> bool:
+        parsed = self._parsing.parsed
+        return self._is_forced and not (parsed.calls or (self._schema and parsed.answer.strip()))
+
     def allows(self, token: int) -> bool:
         if token in self._vocabulary.ends:
-            return self._matcher.is_accepting() if self._matcher else not self._is_forced
+            return not self._must_go_on and (not self._matcher or self._matcher.is_accepting())
         return not self._matcher or self._matcher.validate_tokens([token]) == 1
 
     def rule_out(self, logits: npt.NDArray[np.float32]) -> None:
         if self._matcher:
             logits[np.frombuffer(self._mask(self._matcher), np.uint8)[: len(logits)] == 0] = -np.inf
-        elif self._is_forced:
+        if self._must_go_on and not self.is_complete:
             logits[list(self._vocabulary.ends)] = -np.inf
 
     def take(self, token: int) -> None:
@@ -202,8 +207,9 @@ def _matcher_for(wanted: _Wanted) -> LLMatcher:
             raise _refusal(error, bad_part)
     rules = [each.rules(without=CUT) for each in wanted.parsers]
     parameters = [json.loads(each.parameters) for each in offered]
+    answer = json.loads(wanted.schema) if wanted.schema and not tools.required else None
     for json_rule in (_json_rule, loosened):
-        text = Grammar(wanted.vocabulary, parameters, json_rule).whole(rules)
+        text = Grammar(wanted.vocabulary, parameters, json_rule).whole(rules, answer)
         matcher = LLMatcher(_tokenizer(wanted.vocabulary), text, log_level=0, limits=_LIMITS)
         if not matcher.is_error():
             break
@@ -229,7 +235,12 @@ def _made_tokenizer(vocabulary: Vocabulary) -> LLTokenizer:
         tokens[each] = b"\xff" + tokens[each]
     tokenize = ctypes.cast(llama_cpp.llama_cpp._lib.llama_tokenize, ctypes.c_void_p).value
     make: Any = LLTokenizer.from_llamacpp  # type: ignore[attr-defined]
+    # This holds the GIL. Slices would make it several times slower, to speed up masks that are seldom needed.
     tokenizer: LLTokenizer = make(
-        tokens=tokens, vocab_ptr=llama.vocab, tokenize_fptr=tokenize, eos_token=sorted(vocabulary.ends)
+        tokens=tokens,
+        vocab_ptr=llama.vocab,
+        tokenize_fptr=tokenize,
+        eos_token=sorted(vocabulary.ends),
+        slices=[],
     )
     return tokenizer

@@ -24,7 +24,8 @@ _TEXT_TAGS = ("reasoning", "content")
 _MEMBER_TAGS, _NAME_TAGS = ("tool-arg", "gemma4-dict-kv"), ("tool-arg-name", "gemma4-dict-key-name")
 _ITEM_TAGS = ("tool-arg-item", "gemma4-array")
 _PLACE_TAGS = (*_TEXT_TAGS, *_MEMBER_TAGS, *_ITEM_TAGS, "tool-args")
-_TOOL_RULE = re.compile(r"tool-(\d+)(?:-in-\w+)?")
+_VALUE_TAG = "tool-arg-value"
+_TOOL_RULE = re.compile(r"(?:\w+-)?tool-(?:calls-)?(\d+)(?:-in-\w+)?")
 
 
 @dataclass(frozen=True)
@@ -67,15 +68,26 @@ class Grammar:
         self._nodes: list[Node] = []
         self._named: dict[str, int] = {}
         self._call_ends: set[str] = set()
+        # Ends of calls that the parser sees only if no blank comes first.
+        self._tight_ends: tuple[str, ...] = ()
+        self._answer = ""
         self._waiting: list[tuple[str, int, _Place]] = []
 
-    def whole(self, alternatives: Sequence[Rules]) -> str:
+    def whole(self, alternatives: Sequence[Rules], schema: dict[str, Any] | None = None) -> str:
+        """With a `schema`, the last of the rules are those for an answer that follows it."""
         starts = []
         for rules in alternatives:
             self._nodes = rules.nodes
             self._named = {each.text: index for index, each in enumerate(rules.nodes) if each.kind == "rule"}
-            closers = (each for each in rules.nodes if each.kind == "tag" and each.text == "tool-close")
-            self._call_ends = {text.strip() for each in closers for text in self._spellings(each.parts[0])}
+            closers = [
+                each.parts[0] for each in rules.nodes if each.kind == "tag" and each.text == "tool-close"
+            ]
+            self._call_ends = {text.strip() for each in closers for text in self._spellings(each)}
+            ahead = (rules.nodes[each].parts[0] for each in closers if rules.nodes[each].kind == "before")
+            self._tight_ends = tuple(text for each in ahead for text in self._spellings(each))
+            # Some parsers take any answer, whatever they are told.
+            is_unaware = rules is alternatives[-1] and all(each.kind != "schema" for each in rules.nodes)
+            self._answer = self._defined(self._json_rule(schema)) if schema is not None and is_unaware else ""
             # Where a call may come instead, the parser takes the JSON for prose, and would show its fence.
             if len(alternatives) > 1:
                 self._nodes = [_unfenced(each) for each in rules.nodes]
@@ -97,6 +109,10 @@ class Grammar:
             following = items[position + 1] if position + 1 < len(items) else None
             if isinstance(item, str):
                 parts.append(self._literal(item))
+            elif (
+                item.kind == "space" and isinstance(following, str) and following.startswith(self._tight_ends)
+            ):
+                continue
             elif item.kind != "until":
                 parts.append(self._single(item, place))
             else:
@@ -121,7 +137,8 @@ class Grammar:
 
     def _steps(self, index: int) -> Iterator[Node]:
         node = self._nodes[index]
-        is_plain_tag = node.kind == "tag" and node.text not in _PLACE_TAGS
+        is_unchecked = node.text == _VALUE_TAG and node.parts and self._nodes[node.parts[0]].kind == "until"
+        is_plain_tag = node.kind == "tag" and node.text not in _PLACE_TAGS and not is_unchecked
         is_free_text = node.kind == "rule" and self._nodes[node.parts[0]].kind in (
             "until",
             "token",
@@ -142,9 +159,8 @@ class Grammar:
     def _single(self, node: Node, place: _Place) -> str:
         match node.kind:
             case "choice":
-                # A fence around JSON would be dropped again.
                 parts = [
-                    each for each in node.parts if not any(map(_is_fence, self._steps(each)))
+                    each for each in node.parts if not any(map(_is_unwanted, self._steps(each)))
                 ] or node.parts
                 return f"({' | '.join(self._expression(each, place) for each in parts) or _NOTHING})"
             case "repeat":
@@ -167,7 +183,7 @@ class Grammar:
             place = _Place(self._tools[int(found[1])], self._tools[int(found[1])])
         elif node.text == "gemma4-value" and (scalar := self._gemma_scalar(place)):
             return scalar
-        elif not node.text.startswith(("tool-", "gemma4-string")) and not place.choices:
+        elif "tool-" not in node.text and not place.choices:
             place = _Place()
         key = (id(node), place.key)
         if key not in self._names:
@@ -190,8 +206,11 @@ class Grammar:
     def _tagged(self, node: Node, place: _Place) -> str:
         [part] = node.parts
         if node.text in _TEXT_TAGS:
-            is_json = any(each.kind == "schema" for each in self._steps(part))
-            return self._expression(part, place) if is_json else "gap"
+            if any(each.kind == "schema" for each in self._steps(part)):
+                return self._expression(part, place)
+            return f"gap {self._answer}" if node.text == "content" else "gap"
+        if node.text == _VALUE_TAG:
+            return self._defined(self._json_rule(in_full(place.wanted, place.tool)))
         if node.text == "tool-args":
             return self._expression(part, replace(place, is_arguments=True))
         if node.text in _ITEM_TAGS:
@@ -309,8 +328,9 @@ def _without(texts: Sequence[str]) -> str:
     return f" & ~(ANY ({' | '.join(map(json.dumps, texts))}) ANY)" if texts else ""
 
 
-def _is_fence(node: Node) -> bool:
-    return node.kind == "literal" and node.text == "```json"
+def _is_unwanted(node: Node) -> bool:
+    """A fence around JSON, which would be dropped again, or a call of a tool that is not on offer."""
+    return (node.kind, node.text) in (("literal", "```json"), ("rule", "tool-undeclared"))
 
 
 def _unfenced(node: Node) -> Node:

@@ -6,6 +6,7 @@ All of this depends on the tokens alone, so a reply that is read again gives the
 """
 
 import codecs
+import json
 from collections.abc import Sequence
 
 from packtrain.engine.formats.vocabulary import Marked, Vocabulary
@@ -164,6 +165,7 @@ class Parsing:
             if not is_sure and size - self._fitted_bytes <= LONGEST_MISFIT:
                 return pieces
             if self.parsed.calls:
+                _check_arguments(self.parsed.calls[-1].arguments)
                 self.is_over = True
                 return pieces
             is_sure = True
@@ -222,6 +224,13 @@ class Parsing:
                     self._sent[changed[0]] -= len(was) - len(now)
                     self.input, self.parsed, self._fitted_bytes = shorter, new, len(shorter.text)
         self._shorten_at = len(self.input.text) + SHORTEN_EVERY_BYTES
+
+
+def _check_arguments(text: str) -> None:
+    try:
+        json.loads(text)
+    except ValueError as error:
+        raise PacktrainError("The model's tool call does not fit its own format", "ask again") from error
 
 
 def _fits(parsed: Parsed, marked: Marked) -> bool:

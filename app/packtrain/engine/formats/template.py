@@ -77,7 +77,7 @@ class Template:
         def prompt(variables: dict[str, Any]) -> str:
             return self._applied([_QUESTION], _with_variables(_PLAIN, variables)).applied.prompt
 
-        return efforts_of(prompt, self.abilities.reasoning_effort_levels)
+        return efforts_of(prompt, self.abilities)
 
     @functools.cached_property
     def delimiters(self) -> list[tuple[str, str]]:
@@ -108,6 +108,8 @@ class Template:
         support: ToolSupport | None = None,
     ) -> Rendered:
         messages = reshaping.with_one_system(protected_messages(messages, protect))
+        if messages[1:] and messages[-1] == ChatMessage("assistant", ""):
+            messages.pop()
         inputs = _with_variables(_PLAIN, self._variables(request, protect))
         if inputs.variables["enable_thinking"] is None:
             inputs = replace(inputs, thinking=self.efforts.default != "none")
@@ -140,7 +142,7 @@ class Template:
         rendered = apply(calling)
         if tools.required or not schema:
             return rendered._replace(held_to=(rendered.parser,))
-        either = replace(calling, tool_choice="required"), replace(calling, schema=schema)
+        either = replace(calling, tool_choice="required"), replace(inputs, schema=schema)
         return rendered._replace(held_to=tuple(apply(each).parser for each in either))
 
     def allows_parallel_calls(self, request: Generate) -> bool:
@@ -157,13 +159,14 @@ class Template:
             raise RejectedError("enable_thinking is not true or false", "make it one", "template_options")
         wanted, efforts = request.sampling.effort, self.efforts
         effort = efforts.nearest(wanted) if wanted and efforts.levels else None
-        named = self.abilities.reasoning_effort_levels
-        if options.get("enable_thinking") is False:
-            effort, named = "none", named if "none" in efforts.levels else []
-        elif options.get("enable_thinking") and effort in (None, "none"):
-            effort, named = "medium", []
+        is_on = options.get("enable_thinking")
+        if is_on is False and "none" in efforts.levels:
+            effort = "none"
+        variables = effort_variables(effort, self.abilities)
+        if is_on and effort in (None, "none"):
+            variables = {"thinking": True}
         # Reasoning that stays in the prompt is not read again in the next turn.
-        return {"preserve_reasoning": True} | effort_variables(effort, named) | options
+        return {"preserve_reasoning": True} | variables | options
 
     def _refusal(self, error: ChatError, request: Generate) -> RejectedError:
         """Blames the first part that fails with a sample question."""

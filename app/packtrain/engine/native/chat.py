@@ -14,8 +14,9 @@ from packtrain.engine.native import bindings
 
 T = TypeVar("T")
 
-# Real templates take milliseconds, or about a second for a thousand messages.
-OPEN_LIMIT_S, APPLY_LIMIT_S, PARSE_LIMIT_S = 10.0, 10.0, 2.0
+OPEN_LIMIT_S, APPLY_LIMIT_S, PARSE_LIMIT_S = 5.0, 10.0, 2.0
+# Real templates take milliseconds, but some take quadratic time: Gemma 4's a second for 400 messages.
+MESSAGE_LIMIT_S, LONGEST_LIMIT_S = 0.05, 120.0
 
 
 class ChatError(Exception):
@@ -155,8 +156,9 @@ class NativeTemplate:
 
     def apply(self, inputs: Inputs) -> tuple[Applied, NativeParser]:
         parser = ctypes.c_void_p()
+        limit_s = min(APPLY_LIMIT_S + MESSAGE_LIMIT_S * len(inputs.messages), LONGEST_LIMIT_S)
         applied = _result(
-            bindings.chat_apply(self._handle, msgspec.json.encode(inputs), APPLY_LIMIT_S, parser), Applied
+            bindings.chat_apply(self._handle, msgspec.json.encode(inputs), limit_s, parser), Applied
         )
         return applied, NativeParser(parser)
 
