@@ -77,11 +77,6 @@ class RunnerSession:
         # The requests that were open when `listen` ended.
         self._cut_off: list[str] = []
 
-    @property
-    def served_scope(self) -> str | None:
-        """Whose turn it is, if any request is open."""
-        return next((each.scope for each in self._requests.values()), None)
-
     async def request(self, request: Request, stop: asyncio.Event) -> AsyncGenerator[ReplyEvent, None]:
         """Sends a request, and yields its events until Done. Setting `stop`, or closing this, stops it."""
         if self._gone:

@@ -60,7 +60,7 @@ async def test_control_tokens_typed_by_a_user_stay_text(node):
 async def test_a_message_too_long_is_refused_and_the_chat_goes_on(node):
     with pytest.raises(PacktrainError, match="the context holds 256"):
         await node.chat.send("word " * 400, greedy())
-    assert "longer context" in last_reply(node).problem
+    assert "room for more" in last_reply(node).problem
     assert (await node.chat.send("Count from 1 to 1000.", greedy(3))).tokens == 3
     assert len(node.chat.conversation.exchanges) == 2
 

@@ -38,7 +38,7 @@ class Prompt(NamedTuple):
 
 class _TooLongError(RejectedError):
     def __init__(self, length: str, context: int, needed_tokens: int = 0) -> None:
-        remedy = "shorten the message, or load the model with a longer context"
+        remedy = "shorten the message, or load a model with room for more"
         super().__init__(
             f"{length} and the context holds {context:,} tokens", remedy, "context", needed_tokens
         )

@@ -177,15 +177,16 @@ class ModelManager:
                 if model and self.residents.chosen is model:
                     self.residents.choose(before)
                 raise
-        await self.residents.drop_unwanted()
+        await self.residents.drop_unwanted(before)
         return active
 
     async def choose(self, name: str) -> None:
         """Has the chat use a model that is loaded already."""
         if not (model := self.residents.named(name)):
             raise UnloadedError
+        before = self.residents.chosen
         self.residents.choose(model)
-        await self.residents.drop_unwanted()
+        await self.residents.drop_unwanted(before)
 
     async def load_and_remember(
         self,

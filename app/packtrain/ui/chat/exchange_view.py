@@ -4,7 +4,7 @@ from PySide6.QtCore import QEvent
 from PySide6.QtWidgets import QApplication, QWidget
 
 from packtrain.chat.conversation import Exchange
-from packtrain.node.loading.model_state import Unloaded
+from packtrain.node.loading.model_state import Reloading, Unloaded, Waiting
 from packtrain.protocol.framing import Progress
 from packtrain.ui.actions.chatting import ChatActions
 from packtrain.ui.chat.prompt_part import PromptPart
@@ -115,11 +115,13 @@ def _problem(exchange: Exchange, state: State) -> str:
 
 
 def _live_status(exchange: Exchange, state: State) -> str:
-    if reload := state.reloading:
+    # The user may have chosen another model since the reply began.
+    reload = next((each.state for each in state.models if each.name == exchange.model), state.model_state)
+    if isinstance(reload, Reloading):
         lost = f"Lost {' and '.join(map(device_in_sentence, reload.lost))}" if reload.lost else ""
         step = how_far(reload.step) if isinstance(reload.step, Progress) else "Loading the model again…"
         why = "Making the context longer" if reload.reason == "growing" else lost
-        return dotted(why, "Waiting…" if state.waiting else step)
+        return dotted(why, "Waiting…" if isinstance(reload.step, Waiting) else step)
     if state.is_queued:
         return "Waiting for another reply to end…"
     if state.streamed or (exchange.has_text and not state.prompt_fraction):
