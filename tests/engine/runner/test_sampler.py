@@ -1,32 +1,37 @@
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
-from packtrain.protocol.sampling import Sampling, SamplingDefaults
-from tests.support.nodes import last_reply, load
-from tests.support.random_models import write_random_model
+from packtrain.engine.runner import sampler
+from packtrain.protocol.runner import Generate
+from packtrain.protocol.sampling import Sampling
+
+VOCABULARY = 5000
+MODEL = SimpleNamespace(metadata={}, n_vocab=lambda: VOCABULARY, n_ctx=lambda: 4096)
 
 
-async def replies(node, **fields):
-    """The different replies that three seeds give."""
-    found = set()
-    for seed in range(3):
-        await node.chat.start_new()
-        await node.chat.send("Hi", Sampling(seed=seed, max_tokens=6, endless=True, **fields))
-        found.add(last_reply(node).tokens)
-    return found
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"temperature": 2},
+        {"temperature": 0, "repeat_penalty": 1.5},
+        {"temperature": 1, "top_k": 3, "presence_penalty": 2},
+        {"temperature": 1, "top_k": 3, "frequency_penalty": -2},
+    ],
+)
+def test_leaving_out_unlikely_tokens_changes_no_choice(values, monkeypatch):
+    def choices():
+        chooser, chance = (
+            sampler.Sampler(MODEL, Generate((), Sampling(seed=1, **values))),
+            np.random.default_rng(1),
+        )
+        favour, chosen = 2 * chance.standard_normal(VOCABULARY, np.float32), []
+        for _ in range(100):
+            chosen.append(chooser.choose(favour + chance.standard_normal(VOCABULARY, np.float32)))
+            chooser.accept(chosen[-1])
+        return chosen
 
-
-async def test_the_files_sampling_applies_unless_a_request_has_its_own(node, tmp_path):
-    own = {"temp": 1.5, "top_k": 1, "top_p": 7.0, "min_p": "some", "sequence": "temperature;dry;top_k"}
-    model = await load(node, write_random_model(tmp_path / "a.gguf", sampling=own, layers=1))
-    assert model.sampling == SamplingDefaults(1.5, 1)
-    assert len(await replies(node)) == 1
-    assert len(await replies(node, top_k=40)) == 3
-
-
-@pytest.mark.parametrize("version", [1, 2])
-async def test_a_file_may_ask_for_mirostat(node, tmp_path, version):
-    # With no surprise allowed, it takes the likeliest token.
-    own = {"mirostat": version, "mirostat_tau": 0.0, "mirostat_eta": 0.0, "xtc_probability": 0.5}
-    await load(node, write_random_model(tmp_path / "a.gguf", sampling=own, layers=1))
-    assert len(await replies(node)) == 1
-    assert len(await replies(node, top_k=40)) == 3
+    quick = choices()
+    monkeypatch.setattr(sampler, "likeliest", lambda logits, count: np.arange(len(logits)))
+    assert quick == choices()

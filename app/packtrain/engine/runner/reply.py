@@ -11,11 +11,7 @@ from packtrain.engine.formats.model_format import format_of
 from packtrain.engine.formats.reading import Reading
 from packtrain.engine.native.model import EngineModel
 from packtrain.engine.runner.prompt import check_token_ids, fitted_prompt
-from packtrain.engine.runner.sampler import sampler_for
-
-# isort: split
-import llama_cpp
-
+from packtrain.engine.runner.sampler import Sampler
 from packtrain.errors import PacktrainError
 from packtrain.protocol.runner import Ending, Generate, Piece, ReplyEvent, Token
 from packtrain.protocol.sampling import Sampling
@@ -69,7 +65,7 @@ class Reply:
         self._biased, self._biases = _biases(llama, request.sampling)
         self._reading = Reading(form, request, prompt.rendered)
         self.info = replace(info, so_far=self._reading.replay(request.reply_start))
-        self._sampler = sampler_for(llama, request)
+        self._sampler = Sampler(llama, request)
 
     def choose(self, row: int) -> list[ReplyEvent]:
         """Adds a token, by the logits of that row of the last batch. Sets `ending` if the reply is over."""
@@ -109,11 +105,12 @@ class Reply:
             raise NotNumbersError
         if self._biased:
             logits[self._biased] += self._biases
-        token: int = llama_cpp.llama_sampler_sample(self._sampler.sampler, llama.ctx, row)
+        token = self._sampler.choose(logits)
         # The first choice nearly always fits, and checking one token is far quicker than checking all.
         if constraint and not constraint.allows(token):
             constraint.rule_out(logits)
-            token = llama_cpp.llama_sampler_sample(self._sampler.sampler, llama.ctx, row)
+            token = self._sampler.choose(logits)
+        self._sampler.accept(token)
         return token
 
 
