@@ -23,14 +23,17 @@ RAM_BYTES_PER_S = 2 * GB
 
 
 def fingerprint_of(load: Load, llama: EngineModel, memory: ContextMemory) -> bytes:
-    """Stands for all that state depends on. Placement, slots and context length are not among that."""
+    """Stands for all that state depends on. Placement and context length are not among that."""
     rope = f"{llama.metadata['general.architecture']}.rope.scaling"
     # Past this length some models rotate keys differently. YaRN does not depend on it.
     original = int(llama.metadata.get(f"{rope}.original_context_length", 0))
     is_long = 0 < original < llama.n_ctx() and llama.metadata.get(f"{rope}.type") != "yarn"
     weights = load.header.file_id or load.header.content_id
     assert weights, "or two models could be taken for each other"
-    settings = load.plan.options.kv_type, memory.row_sizes, is_long
+    options = load.plan.options
+    # A memory with no rows is saved in the engine's own layout.
+    layout = memory.row_sizes or (options.tuning.flash_attention, memory.sequences)
+    settings = options.kv_type, layout, is_long
     return hashlib.sha256(
         repr((DATA_VERSION, weights, bindings.engine_version(), settings)).encode()
     ).digest()
