@@ -117,13 +117,13 @@ class ContextMemory:
 
     def read_checkpoint(self, sequence: int, length: int) -> Steps[bytes]:
         """Of a sequence that stays as it is. Others may be computed between the steps."""
-        data, start = io.BytesIO(), length
-        if self._window:
-            oldest = llama_cpp.llama_memory_seq_pos_min(self._window.memory, sequence)
-            start = max(self._window_start(length), oldest) if oldest >= 0 else length
+        data, start = io.BytesIO(), self._oldest_in_window(sequence, length)
         data.write((length - start).to_bytes(_COUNT_BYTES, "little"))
         if self._window:
             data.write((yield from self._window.read(sequence, start, length)))
+            # Cells before a chunked window's chunk may have been given to another's text meanwhile.
+            if start != self._oldest_in_window(sequence, length):
+                return (yield from self.read_checkpoint(sequence, length))
         changes, pieces = self._changes, self._pieces(sequence)
         for index in range(len(pieces)):
             if changes != self._changes:
@@ -181,6 +181,13 @@ class ContextMemory:
     def _window_start(self, length: int) -> int:
         """The oldest position that the next token can see."""
         return max(0, length + 1 - self._window.window) if self._window else 0
+
+    def _oldest_in_window(self, sequence: int, length: int) -> int:
+        """The first position that it still has there, or else its length."""
+        oldest: int = (
+            llama_cpp.llama_memory_seq_pos_min(self._window.memory, sequence) if self._window else -1
+        )
+        return max(self._window_start(length), oldest) if oldest >= 0 else length
 
     def _checkpoint_parts(self) -> Iterable[int]:
         return filter(None, (self._window.memory if self._window else None, self._rest))
