@@ -26,6 +26,8 @@ from packtrain.protocol.runner import Load, Token
 
 # How long an idle sequence may take to be saved when its room is needed: while others write, and otherwise.
 PATIENCE_OF_WRITERS_S, PATIENCE_S = 0.25, 3.0
+# For a reply that never gets to be alone.
+MOST_FALSE_STARTS = 4
 
 
 class Slots:
@@ -196,13 +198,14 @@ class Slots:
             self._on_end(turn, None)
 
     def _start_over(self, turn: Turn, error: NotNumbersError) -> None:
-        """Such values spread between sequences, so a reply is blamed only when it meets them again."""
+        """Such values spread between sequences, so a reply is blamed only when it meets them again alone."""
+        turn.false_starts += 1
+        is_blamed = turn.false_starts > (1 if len(self.busy) == 1 else MOST_FALSE_STARTS)
         self.cache.wipe()
         for slot in list(self.busy):
             self.pause(slot)
-        if turn.has_started_over:
+        if is_blamed:
             self._on_end(turn, error)
-        turn.has_started_over = True
 
     def _send_held(self) -> None:
         """Before anything that takes longer than a token."""

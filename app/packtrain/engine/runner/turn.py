@@ -74,4 +74,5 @@ class Turn:
         self.has_ended = False
         # Its state has been deleted since it came, so none is kept.
         self.is_forgotten = False
-        self.has_started_over = False
+        # How often its logits were not numbers.
+        self.false_starts = 0
