@@ -45,7 +45,8 @@ class LiveSequences:
 
     def open(self, caller: Caller, tokens: Tokens) -> Opened:
         """A busy sequence that holds the longest start of those tokens that is worth having."""
-        if not self._memory.attends_by_sequence:
+        # Beside other replies, the copies would hold those up.
+        if not self._memory.attends_by_sequence and not any(each.is_busy for each in self._sequences):
             self._clear_way(caller, tokens)
         starts = {each: _shared(each, caller, tokens) for each in self._sequences}
         rows_source = max(starts, key=starts.__getitem__, default=None)
