@@ -100,7 +100,7 @@ def test_adding_by_address_leads_to_pairing(user, desk):
 def test_a_draft_leads_to_the_loader_and_stop_ends_its_reply(user, home, starter):
     home.models.mkdir()
     shutil.copy(starter, starter_path(home))
-    until(lambda: user.state.is_ready)
+    until(lambda: user.state.is_ready and not user.state.is_opening_chat)
     enter(user.chat.composer.box, LONG_ANSWER)
     click(user.loader.model.starter)
     assert said(user.loader.model.note) == STARTER_NOTE

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Collection
 from typing import TYPE_CHECKING
 
 from packtrain.node.events import Emit, MadeRoom, ModelChanged, ModelsChanged
-from packtrain.node.loading.model_state import ActiveModel, Lost, ModelState, ModelStatus, Unloaded
+from packtrain.node.loading.model_state import ActiveModel, ModelState, ModelStatus, Unloaded
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.hosting import Eject
 from packtrain.system.tasks import unless_set
@@ -89,13 +89,13 @@ class Residents:
             await self.drop_unwanted()
 
     async def drop_unwanted(self, formerly_chosen: "LoadedModel | None" = None) -> None:
-        """Closes those that have made room, and a formerly chosen one that has no runner.
+        """Closes those that have made room, and a formerly chosen one whose requests wait for a reload.
 
         Requests that had not begun then find their model anew. The chosen one stays, as does any that owes a
         reply.
         """
         for model in self.models:
-            is_left = model is formerly_chosen and (model.is_waiting or isinstance(model.state, Lost))
+            is_left = model is formerly_chosen and model.is_busy and not model.runner
             if (model.has_made_room or is_left) and model is not self.chosen and not model.owes_a_reply:
                 await model.close(Eject(only_if_alone=True))
 
