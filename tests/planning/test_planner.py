@@ -23,7 +23,7 @@ def plan_for(nodes, model=MODEL, **chosen):
 
 
 def test_a_remote_gpu_is_filled_before_local_ram_but_local_layers_run_first():
-    plan = plan_for(HOME, run_on="local")
+    plan = plan_for(HOME | {"desk": [gpu(2), cpu(16, 20)]}, run_on="local")
     [(first, here), (second, there)] = layers_of(plan)
     assert (first, second, here + there) == ("local/CPU", "desk/CUDA0", 30)
     assert 1.8 * GB < plan.memory["desk/CUDA0"].total < 2 * GB
@@ -42,7 +42,7 @@ def test_the_fastest_gpus_fill_first():
     assert layers["local/CUDA1"] > layers["local/CUDA0"]
 
 
-@pytest.mark.parametrize(("desk_speed", "spill"), [(30, "local/CPU"), (90, "desk/CPU")])
+@pytest.mark.parametrize(("desk_speed", "spill"), [(25, "local/CPU"), (90, "desk/CPU")])
 def test_the_rest_spills_to_the_ram_that_is_quickest_to_use(desk_speed, spill):
     plan = plan_for({"local": [cpu(8), gpu(2)], "desk": [cpu(16, desk_speed)]})
     assert dict(layers_of(plan)).keys() == {"local/CUDA0", spill}

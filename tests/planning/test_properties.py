@@ -14,7 +14,7 @@ from packtrain.planning.cost.memory import memory_by_device
 from packtrain.planning.cost.offload import prompt_gpu
 from packtrain.planning.cost.pace import WORKLOADS
 from packtrain.planning.cost.route import route
-from packtrain.planning.cost.speed import break_down
+from packtrain.planning.cost.speed import pace_for
 from packtrain.planning.placement import fallback, satisfies
 from packtrain.planning.planner import make_plan
 from packtrain.planning.search.layout_picker import WORTH_SQUEEZING
@@ -29,6 +29,8 @@ from tests.planning.pools import WIFI, WIRED, cpu, gpu, model_of, pool
 ROUNDING = 1 + 1e-6
 # The search is not exact where two devices are each faster on some layers, or where lenders are many.
 NEARLY = 1.01
+# Nor where prompts count, since it balances only the layers of a pipeline.
+SLACK = {"reply": ROUNDING - 1, "prompt": 0.07}
 
 
 def random_case(seed, *, nodes=(1, 4), layers=(2, 24), experts=0.3, plenty=(0.8, 5)):
@@ -94,7 +96,7 @@ def rating(model, sites, placement, layout):
     if not fits(layout, memory, placement):
         return math.inf
     workload, runner = WORKLOADS[placement.goal], next(each for each in sites if each.name == layout.runs_on)
-    pace = break_down(model, runner, layout, tuning.batch, workload.reply_depth, workload.prompt_depth).total
+    pace = pace_for(model, runner, layout, tuning.batch, workload)
     squeezing = 1 if fits(layout, memory, placement, with_headroom) else WORTH_SQUEEZING
     return pace.seconds(workload) * squeezing * (1 if runner.name == LOCAL else WORTH_LEAVING)
 
@@ -168,7 +170,7 @@ def test_on_small_cases_the_plan_is_the_best_of_all_and_refused_only_if_none_fit
             seed, nodes=(1, 3), layers=(2, 5), experts=0, plenty=(1.2, 5)
         )
         best = min(rating(model, sites, placement, each) for each in every_layout(model, sites, placement))
-        assert planned_rating(model, sites, placement) == pytest.approx(best, rel=ROUNDING - 1), seed
+        assert planned_rating(model, sites, placement) == pytest.approx(best, rel=SLACK[placement.goal]), seed
         refused.add(best == math.inf)
     assert refused == {False, True}
 
@@ -184,7 +186,9 @@ def test_the_plan_is_the_best_of_all_where_a_gpu_computes_the_cpus_prompts():
             each: rating(model, sites, placement, each) for each in every_layout(model, sites, placement)
         }
         best = min(rated, key=rated.get)
-        assert planned_rating(model, sites, placement) == pytest.approx(rated[best], rel=NEARLY - 1), seed
+        assert planned_rating(model, sites, placement) == pytest.approx(rated[best], rel=SLACK["prompt"]), (
+            seed
+        )
         offloaded += rated[best] < math.inf and bool(prompt_gpu(best))
     assert offloaded >= 5
 

@@ -40,6 +40,7 @@ async def plan_model(run: Run, name: str, placement: Placement) -> PlannedLoad:
         output_device=layout.output.id,
         context=plan.options.context_length,
         parallel=plan.options.slots,
+        lanes=plan.options.lanes,
         tuning=msgspec.to_builtins(plan.options.tuning),
         memory=msgspec.to_builtins(plan.memory),
         rules=[

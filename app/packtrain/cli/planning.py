@@ -40,6 +40,9 @@ async def plan(run: Run, model: str, placement: Placement, measure: bool) -> Non
         output.say(f"{what} {len(each.tensors)} tensors, {format_size(each.bytes)}, on {each.device.id}")
     for line in (advice.summary(chosen), *advice.warnings(chosen)):
         output.say(line)
+    for name, gain in advice.gains_of_computers(profile, snapshot.sites, placement, chosen).items():
+        output.event("gain", computer=name, message=gain)
+        output.say(gain)
     idle = advice.reasons_for_idle_devices(profile, snapshot.sites, placement, chosen)
     for name, reason in (*idle.items(), *snapshot.absent):
         output.event("unused", id=name, reason=str(reason))

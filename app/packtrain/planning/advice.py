@@ -1,5 +1,6 @@
 """What there is to say about a plan, in sentences."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,6 +18,8 @@ from packtrain.units import MB, format_size
 
 # A plan waits on the network once that takes this share of its time.
 NETWORK_BOUND = 0.5
+# A device that is left out for the sake of replies is said to help prompts if it gains them this much.
+NOTABLE_GAIN = 1.2
 
 
 class Introduction(NamedTuple):
@@ -111,7 +114,7 @@ def reasons_for_idle_devices(
 
 
 def _reason(request: PlanRequest, plan: Plan, device: Device, is_stranger: bool) -> str:
-    """Tries it with an equal share of the layers, or as many as it can hold."""
+    """Tries it with a fair share of the layers, or as many as it can hold."""
     model, layout, goal = request.model, plan.layout, request.placement.goal
     runner = request.site(layout.runs_on)
     if is_server(device.node) and runner.name != LOCAL:
@@ -126,7 +129,13 @@ def _reason(request: PlanRequest, plan: Plan, device: Device, is_stranger: bool)
         return "it has too little free memory for a layer"
     if len({each.id for each in layout.devices_with_layers}) >= MAX_DEVICES:
         return f"the engine can use only {MAX_DEVICES} devices at once"
-    layers = max(1, min(model.layers // (len(layout.stages) + 1), room // per_layer))
+    share = 1 / (len(layout.stages) + 1)
+    if goal == "prompt":
+        speeds = [
+            each.profile.prompt_parameters_per_s for each in (device, *(x.device for x in layout.stages))
+        ]
+        share = speeds[0] / sum(speeds)
+    layers = max(1, min(int(model.layers * share), room // per_layer))
     kept = (model.layers - layers) / model.layers
     split = (*((each.device.id, each.layers * kept) for each in layout.stages), (device.id, layers))
     run_on = request.placement.run_on or (LOCAL if device.is_local else runner.name)
@@ -140,13 +149,43 @@ def _reason(request: PlanRequest, plan: Plan, device: Device, is_stranger: bool)
     if is_stranger and then > now:
         return f"{runner.name}, where the model runs, has not been introduced to {device.node}"
     what = "prompts" if goal == "prompt" else "replies"
+    reason = f"it would not make {what} any faster"
     if then < now and format_rate(now) != format_rate(then):
-        return f"it would slow {what} from {format_rate(now)} to {format_rate(then)} tok/s"
-    return f"it would not make {what} any faster"
+        reason = f"it would slow {what} {_from_to(now, then)}"
+    now, then = _rate(plan, "prompt"), _rate(trial, "prompt")
+    if goal == "reply" and then > now * NOTABLE_GAIN:
+        reason += f", though long prompts would go {_from_to(now, then)}"
+    return reason
+
+
+def gains_of_computers(
+    model: ModelProfile, sites: tuple[Site, ...], placement: Placement, plan: Plan
+) -> dict[str, str]:
+    """By node name, what a split gains and loses by it, if the others could take over its layers."""
+    layout, layers = plan.layout, Counter[str]()
+    for stage in layout.stages:
+        layers[stage.device.node] += stage.layers
+    gains = {}
+    for node, _ in layers.most_common()[1:] if not plan.refusal else ():
+        split = tuple((each.device.id, each.layers) for each in layout.stages if each.device.node != node)
+        picker = LayoutPicker(
+            PlanRequest(model, sites, replace(placement, split=split, run_on=layout.runs_on))
+        )
+        if without := picker.fastest(plan.options.context_length, plan.options.slots):
+            prompts, replies = (
+                _from_to(_rate(without, each), _rate(plan, each)) for each in ("prompt", "reply")
+            )
+            name = "this computer" if node == LOCAL else node
+            gains[node] = f"With {name}, long prompts go {prompts}, and replies {replies}."
+    return gains
+
+
+def _from_to(before: float, after: float) -> str:
+    return f"from {format_rate(before)} to {format_rate(after)} tok/s"
 
 
 def _rate(plan: Plan, goal: Goal) -> float:
-    return plan.cost.prompt_tokens_per_s if goal == "prompt" else plan.cost.tokens_per_s
+    return plan.cost.long_prompt_tokens_per_s if goal == "prompt" else plan.cost.tokens_per_s
 
 
 def _introduced(sites: tuple[Site, ...]) -> tuple[Site, ...]:

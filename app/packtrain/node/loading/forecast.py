@@ -7,7 +7,12 @@ from msgspec.structs import replace
 
 from packtrain.errors import PacktrainError, Problem
 from packtrain.node.loading.snapshot import PoolSnapshot
-from packtrain.planning.advice import Introduction, better_with_introduction, reasons_for_idle_devices
+from packtrain.planning.advice import (
+    Introduction,
+    better_with_introduction,
+    gains_of_computers,
+    reasons_for_idle_devices,
+)
 from packtrain.planning.planner import draft_plan
 from packtrain.planning.values.plan import Override, Placement, Plan, Rule
 from packtrain.planning.values.rules import apply_rules
@@ -23,6 +28,8 @@ class Forecast(Struct, frozen=True):
     is_running: bool = False
     # By device id, why it is left out.
     reasons: dict[str, str] = field(default_factory=dict)
+    # By node name, what it gains for prompts and costs for replies.
+    gains: dict[str, str] = field(default_factory=dict)
     # For each rule, what it matches or what is wrong with it.
     matches: tuple[Override | Problem, ...] = ()
     # What could be had instead.
@@ -47,6 +54,7 @@ def foresee(snapshot: PoolSnapshot, placement: Placement) -> Forecast:
         plan,
         plan.refusal,
         reasons=reasons_for_idle_devices(profile, sites, placement, plan),
+        gains=gains_of_computers(profile, sites, placement, plan),
         matches=matches,
         from_disk=_from_disk(snapshot, placement) if plan.refusal else None,
         introduction=better_with_introduction(profile, sites, placement, plan),
@@ -59,7 +67,7 @@ def with_quick_figures(earlier: Forecast, snapshot: PoolSnapshot, placement: Pla
     if placement.split:
         with contextlib.suppress(PacktrainError):
             plan = draft_plan(snapshot.model.header.profile, snapshot.sites, placement)
-            return replace(earlier, plan=plan, is_running=False, reasons={})
+            return replace(earlier, plan=plan, is_running=False, reasons={}, gains={})
     return earlier
 
 

@@ -87,7 +87,9 @@ class SpeedCorrections:
             shown = {}
             for kind, seconds in enumerate(seen):
                 if seconds:
-                    surprise = min(max(seconds / parts.total[kind], 1 / MAX_SURPRISE), MAX_SURPRISE)
+                    surprise = min(
+                        max(seconds / parts.pace(new_tokens)[kind], 1 / MAX_SURPRISE), MAX_SURPRISE
+                    )
                     shown[kind] = planned[kind] * surprise ** (
                         parts.devices[device.id][kind] / parts.total[kind]
                     )

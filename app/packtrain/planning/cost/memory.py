@@ -68,10 +68,12 @@ def _cached(state: LayerState, options: Options) -> int:
 class WorkSizes:
     """The work buffers of one model with one set of options."""
 
-    def __init__(self, model: ModelProfile, options: Options, devices: Iterable[Device]) -> None:
+    def __init__(
+        self, model: ModelProfile, options: Options, devices: Iterable[Device], batch: int = 0
+    ) -> None:
         flash, tokens = options.tuning.flash_attention, padded(options.context_length)
         # The engine sizes them for a batch in which every sequence has as many tokens.
-        batch = -(-min(options.tuning.batch, tokens) // options.sequences) * options.sequences
+        batch = -(-min(batch or options.tuning.batch, tokens) // options.sequences) * options.sequences
         work = model.work_with_flash_attention if flash else model.work
         span = max(padded(model.trained_context) - PROFILE_BATCH, 1)
         growth = (work.most - work.least) * max(tokens - PROFILE_BATCH, 0) // span
@@ -84,6 +86,7 @@ class WorkSizes:
         # These do not shrink with the batch: each sequence's logits and state's copies, and small tables.
         of_sequence = model.vocabulary * _FLOAT_BYTES + 2 * max(each.fixed_bytes for each in model.states)
         fixed = of_sequence * options.sequences + MB
+        self._logits = model.vocabulary * _FLOAT_BYTES * options.sequences
         experts = work.least * batch // PROFILE_BATCH + _COPIES_WITH_LAYERS * activations + fixed
         self._masks = (mask_row + rows) * tokens + window_mask
         self._borrowed = 2 * model.largest_layer_tensor_bytes
@@ -117,6 +120,15 @@ class WorkSizes:
             sizes[device_id] = with_margin(size)
         return sizes
 
+    def of_lane(self, duties: dict[str, Duty], output_id: str, runner_cpu_id: str) -> dict[str, int]:
+        """As `of`, for all of a layout's devices. Such small batches borrow no GPU, and logits weigh most."""
+        sizes = {
+            each: size - self._logits * (each != output_id) for each, size in self.of(duties, None).items()
+        }
+        # The runner also keeps a copy of the logits.
+        sizes[runner_cpu_id] += self._masks + self._logits
+        return sizes
+
 
 def memory_by_device(model: ModelProfile, layout: Layout, options: Options) -> dict[str, Memory]:
     states = context_bytes(model, options)
@@ -140,6 +152,10 @@ def memory_by_device(model: ModelProfile, layout: Layout, options: Options) -> d
     sizes = WorkSizes(model, options, layout.devices)
     at_runner = {each.id: duties[each.id] for each in layout.devices_on(layout.runs_on)}
     work = sizes.of(duties, None) | sizes.of(at_runner, layout.runner_cpu.id)
+    if options.lanes:
+        sizes = WorkSizes(model, options, layout.devices, options.lane_batch)
+        for device, size in sizes.of_lane(duties, layout.output.id, layout.runner_cpu.id).items():
+            work[device] += options.lanes * size
     return {device: Memory(weights[device], context[device], work[device]) for device in duties}
 
 

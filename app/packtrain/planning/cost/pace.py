@@ -1,5 +1,6 @@
 """How long tokens take, and the prompts and replies by which plans are compared."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from packtrain.planning.values.plan import Goal, Plan
@@ -34,6 +35,10 @@ class Pace(NamedTuple):
 
     def seconds(self, workload: Workload) -> float:
         return self.token_s * workload.reply_tokens + self.prompt_token_s * workload.prompt_tokens
+
+
+def total_of(paces: Iterable[Pace]) -> Pace:
+    return Pace(*map(sum, zip(Pace(), *paces, strict=True)))
 
 
 def seconds_for(plan: Plan, workload: Workload) -> float:

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from packtrain.planning.cost.load_time import predict_load
 from packtrain.planning.cost.memory import shortfalls, state_bytes
 from packtrain.planning.cost.offload import may_repack, prompt_gpu
-from packtrain.planning.cost.pace import WORKLOADS, Pace
+from packtrain.planning.cost.pace import WORKLOADS, Pace, Workload, total_of
+from packtrain.planning.cost.pipeline import Pipeline, pipeline_of
 from packtrain.planning.cost.route import route
 from packtrain.planning.cost.traffic import Traffic, state_s_per_byte, traffic_by_node
 from packtrain.planning.values.computers import Device, DeviceProfile, Site
@@ -33,8 +34,9 @@ HALF_USED_TOKENS = 4
 # From a GPU to experts in the same computer's RAM, and back. An estimate: those results cannot single it out.
 HANDOVER_S = 5e-5
 
-# Plans are shown for a typical reply, and for full batches at the start of a prompt.
-SHOWN_REPLY_DEPTH, SHOWN_PROMPT_DEPTH = WORKLOADS["reply"].reply_depth, 500
+# Plans are shown for a typical reply, and for a prompt of so many tokens.
+SHOWN_PROMPT_TOKENS = 1000
+SHOWN_REPLY_DEPTH, SHOWN_PROMPT_DEPTH = WORKLOADS["reply"].reply_depth, SHOWN_PROMPT_TOKENS // 2
 
 
 class Processor(NamedTuple):
@@ -82,6 +84,11 @@ class Work(NamedTuple):
         if other and other.upload_bytes_per_s:
             return Pace(token_s, self._prompt_s(other, True) + self.upload_bytes / other.upload_bytes_per_s)
         return Pace(token_s, self._prompt_s(own, is_gpu))
+
+    def small_batch_s(self, profile: DeviceProfile, batch: int) -> float:
+        """What a prompt's token loses in a smaller batch than the device was timed with."""
+        each_batch = self.upload_bytes / profile.weight_bytes_per_s + self.layers * profile.layer_s / batch
+        return each_batch * max(0, 1 - batch / min(profile.tuning.batch, PROFILE_BATCH))
 
     def _prompt_s(self, profile: DeviceProfile, is_gpu: bool) -> float:
         parameters = self.prompt_parameters + self.padding_parameters * is_gpu
@@ -157,21 +164,28 @@ def state_work(model: ModelProfile, layer: int, batch: int, reply_depth: int, pr
 class Breakdown:
     """A layout's pace, by where the time goes."""
 
+    batch: int
     # By device id, and by node name.
     devices: dict[str, Pace] = field(default_factory=dict)
     links: dict[str, Pace] = field(default_factory=dict)
     traffic: Traffic = field(default_factory=Traffic)
+    pipeline: Pipeline = field(default_factory=lambda: Pipeline((), Pace()))
 
     def add(self, device: Device, pace: Pace) -> None:
         self.devices[device.id] = self.devices.get(device.id, Pace()).plus(pace)
 
     @property
     def network(self) -> Pace:
-        return _total(self.links.values())
+        return total_of(self.links.values())
 
     @property
     def total(self) -> Pace:
-        return _total([Pace(TOKEN_S), *self.devices.values(), self.network])
+        """With one thing done at a time."""
+        return total_of([Pace(TOKEN_S), *self.devices.values(), self.network])
+
+    def pace(self, prompt_tokens: int) -> Pace:
+        """Of a reply, and of a prompt so long, whose pieces follow each other from computer to computer."""
+        return Pace(self.total.token_s, self.pipeline.prompt_token_s(prompt_tokens, self.batch))
 
 
 def break_down(
@@ -183,7 +197,7 @@ def break_down(
     prompt_depth: int = SHOWN_PROMPT_DEPTH,
 ) -> Breakdown:
     steps = route(model, layout)
-    result = Breakdown()
+    result = Breakdown(batch)
     first_layer = next(position for position, step in enumerate(steps) if step.state_of is not None)
     runner_cpu, gpu, home = layout.runner_cpu, prompt_gpu(layout), steps[first_layer].device
     processors = {each.id: processor(each) for each in layout.devices}
@@ -202,16 +216,23 @@ def break_down(
         if gpu and device.id == runner_cpu.id:
             result.add(gpu, Pace(0, pace.prompt_token_s))
             pace = Pace(pace.token_s)
+        elif batch < PROFILE_BATCH:
+            pace = pace.plus(Pace(0, work.small_batch_s(processors[device.id].profile, batch)))
         result.add(device, pace)
     for node, traffic in traffic_by_node(model, runner.name, steps, reply_depth).items():
         # A link that is not there yet is taken to be like the supply's.
         result.links[node] = traffic.pace_on(runner.links.get(node, runner.supply), batch)
         result.traffic = result.traffic.plus(traffic)
+    by_node = {runner_cpu.node: Pace(TOKEN_S)}
+    for device in layout.devices:
+        by_node[device.node] = by_node.get(device.node, Pace()).plus(result.devices.get(device.id, Pace()))
+    result.pipeline = pipeline_of(steps, by_node, result.links)
     return result
 
 
-def _total(paces: Iterable[Pace]) -> Pace:
-    return Pace(*map(sum, zip(Pace(), *paces, strict=True)))
+def pace_for(model: ModelProfile, runner: Site, layout: Layout, batch: int, workload: Workload) -> Pace:
+    parts = break_down(model, runner, layout, batch, workload.reply_depth, workload.prompt_depth)
+    return parts.pace(workload.prompt_tokens)
 
 
 def predict(
@@ -228,18 +249,21 @@ def predict(
     overflow_bytes = shortfalls(layout.devices, memory).get(layout.runner_cpu.id, 0) if overflow else 0
     # A system pages out what it has not used for longest, which is just what comes next: so all is read.
     disk_s = memory[layout.runner_cpu.id].weights / model.disk_bytes_per_s if overflow_bytes else 0.0
-    total = parts.total.plus(Pace(disk_s * model.expert_share, disk_s / options.batch))
+    disk = Pace(disk_s * model.expert_share, disk_s / options.batch)
+    total = parts.pace(SHOWN_PROMPT_TOKENS).plus(disk)
+    long = pace_for(model, by_name[layout.runs_on], layout, options.batch, WORKLOADS["prompt"]).plus(disk)
     transfer_bytes, transfer_s, load_s = predict_load(model, by_name, layout, memory)
     return Cost(
         tokens_per_s=1 / total.token_s,
         prompt_tokens_per_s=1 / max(total.prompt_token_s, 1e-9),
+        long_prompt_tokens_per_s=1 / max(long.prompt_token_s, 1e-9),
         load_s=load_s,
         transfer_bytes=transfer_bytes,
         transfer_s=transfer_s,
         round_trips_per_token=parts.traffic.exchanges,
         bytes_per_prompt_token=parts.traffic.prompt_token_bytes,
         network_share=parts.network.token_s / total.token_s,
-        prompt_network_share=parts.network.prompt_token_s / max(total.prompt_token_s, 1e-9),
+        prompt_network_share=parts.network.prompt_token_s / max(parts.total.plus(disk).prompt_token_s, 1e-9),
         overflow_bytes=overflow_bytes,
         sends_state=parts.traffic.state_bytes > 0,
         state_s_per_byte=state_s_per_byte(by_name[layout.runs_on], layout, memory),

@@ -25,7 +25,7 @@ CONTEXT_IN_RAM_SHARE, CONTEXT_IN_RAM_BYTES = 1 / 4, 512 * MB
 
 
 def with_more_capacity(picker: LayoutPicker, least: Plan) -> Plan:
-    """`least` with a second slot, then a longer context, then more slots, where the user fixed none.
+    """`least` with a second slot, a longer context, more slots and lanes, in that order, where not fixed.
 
     What it adds leaves room to spare, so it never keeps a model from loading.
     """
@@ -36,7 +36,9 @@ def with_more_capacity(picker: LayoutPicker, least: Plan) -> Plan:
         plan = growth.with_longer_context(plan)
     if not placement.parallel:
         plan = growth.with_more_slots(plan)
-    return growth.in_place(plan, has_spare_sequence=True) or plan
+    plan = growth.in_place(plan, has_spare_sequence=True) or plan
+    wider = (growth.in_place(plan, lanes=each) for each in range(picker.best_lanes(plan), 0, -1))
+    return next(filter(None, wider), plan)
 
 
 class _Growth:

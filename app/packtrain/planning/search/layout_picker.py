@@ -1,5 +1,6 @@
 """Gathers the layouts that a request allows, and picks one."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 
@@ -9,11 +10,12 @@ from packtrain.planning.cost.budget import with_headroom
 from packtrain.planning.cost.memory import memory_by_device, shortfalls
 from packtrain.planning.cost.offload import prompt_gpu
 from packtrain.planning.cost.pace import WORKLOADS, Workload
-from packtrain.planning.cost.speed import break_down, predict
+from packtrain.planning.cost.speed import break_down, pace_for, predict
 from packtrain.planning.search.layouts import split_layouts, spread_layout
 from packtrain.planning.search.request import MAX_BATCH, PlanRequest, bias_against
 from packtrain.planning.search.tuning import fastest_tuning, lean_tuning
 from packtrain.planning.values.computers import Tuning
+from packtrain.planning.values.model import PROFILE_BATCH
 from packtrain.planning.values.names import LOCAL
 from packtrain.planning.values.plan import MAX_DEVICES, Goal, Layout, Memory, Options, Plan
 
@@ -21,6 +23,8 @@ from packtrain.planning.values.plan import MAX_DEVICES, Goal, Layout, Memory, Op
 WORTH_SQUEEZING = 1.2
 # A larger batch takes memory, so it must gain this much. It is judged by a turn whose prompt fills it.
 WORTH_A_LARGER_BATCH = 1.03
+# A split is filled sooner with smaller pieces. Below these, a CPU's kernels lose more than that gains.
+SMALLER_BATCHES = (256, 128, 64)
 LARGER_BATCHES = (1024, 2048, MAX_BATCH)
 BATCH_WORKLOADS: dict[Goal, Workload] = {"reply": Workload(4000, 1000), "prompt": WORKLOADS["prompt"]}
 
@@ -55,7 +59,23 @@ class LayoutPicker:
             return None
         layout, fit = found
         plan = self._tuned(layout, options, fit)
-        return plan if self._placement.batch else self._with_best_batch(plan, fit)
+        if self._placement.batch:
+            return plan
+        batch = self._best_piece(
+            layout, plan.options.batch, BATCH_WORKLOADS["prompt"]._replace(reply_tokens=0)
+        )[1]
+        if batch < plan.options.batch:
+            return self.price(layout, replace(plan.options, tuning=replace(plan.options.tuning, batch=batch)))
+        return self._with_best_batch(plan, fit)
+
+    def best_lanes(self, plan: Plan) -> int:
+        # What a dry run has needed beyond our figures, each lane might need again.
+        if any(each.excess_bytes for each in plan.layout.devices):
+            return 0
+        runner = self.request.site(plan.layout.runs_on)
+        return break_down(self._model, runner, plan.layout, PROFILE_BATCH).pipeline.best_lanes(
+            plan.options.slots
+        )
 
     def fits(self, context: int) -> bool:
         """Whether any plan fits. This is quicker than `fastest`."""
@@ -73,7 +93,10 @@ class LayoutPicker:
 
     def _fastest_layout(self, options: Options) -> tuple[Layout, Fit] | None:
         workload = WORKLOADS[self._placement.goal]
-        timed = [(self._seconds(layout, options, workload), layout) for layout in self._layouts(options)]
+        timed = [
+            (self._best_piece(layout, options.batch, workload)[0], layout)
+            for layout in dict.fromkeys(self._layouts(options))
+        ]
         ranked: list[tuple[tuple[int, float], Layout, Fit]] = []
         for seconds, layout in sorted(timed, key=lambda each: each[0]):
             fit = self._fit(layout, options)
@@ -89,7 +112,7 @@ class LayoutPicker:
     def _with_best_batch(self, plan: Plan, fit: Fit) -> Plan:
         """Weights in RAM are copied once for each batch, so a larger one can be worth moving more there."""
         workload, first = BATCH_WORKLOADS[self._placement.goal], plan
-        best_s = self._seconds(plan.layout, plan.options, workload)
+        best_s = self._seconds(plan.layout, plan.options.batch, workload)
         for batch in LARGER_BATCHES:
             if not first.options.tuning.batch < batch <= first.options.context_length:
                 continue
@@ -107,7 +130,7 @@ class LayoutPicker:
                     options,
                     tuning=replace(tuning, batch=batch, flash_attention=options.tuning.flash_attention),
                 )
-            if (seconds := self._seconds(layout, options, workload)) * WORTH_A_LARGER_BATCH < best_s:
+            if (seconds := self._seconds(layout, options.batch, workload)) * WORTH_A_LARGER_BATCH < best_s:
                 plan, best_s = self.price(layout, options), seconds
         return plan
 
@@ -126,11 +149,19 @@ class LayoutPicker:
             return Fit.TIGHT
         return Fit.SHORT if self._shortfalls(layout, memory) else Fit.OVERFLOWING
 
-    def _seconds(self, layout: Layout, options: Options, workload: Workload) -> float:
-        runner = self.request.site(layout.runs_on)
-        depths = workload.reply_depth, workload.prompt_depth
-        pace = break_down(self._model, runner, layout, options.batch, *depths).total
+    def _seconds(self, layout: Layout, batch: int, workload: Workload) -> float:
+        pace = pace_for(self._model, self.request.site(layout.runs_on), layout, batch, workload)
         return pace.seconds(workload) * bias_against(layout.runs_on)
+
+    def _best_piece(self, layout: Layout, batch: int, workload: Workload) -> tuple[float, int]:
+        """The least seconds with that batch or a smaller one, and which it is."""
+        best = self._seconds(layout, batch, workload), batch
+        if layout.lenders and not self._placement.batch:
+            for piece in (each for each in SMALLER_BATCHES if each < min(batch, workload.prompt_tokens)):
+                if (seconds := self._seconds(layout, piece, workload)) >= best[0]:
+                    break
+                best = seconds, piece
+        return best
 
     def _lean_options(self, context: int, slots: int | None = None) -> Options:
         placement, slots = self._placement, slots or self._placement.parallel or 1
@@ -174,7 +205,7 @@ class LayoutPicker:
 
     def _found_layouts(self, options: Options) -> Iterator[Layout]:
         # Not at the top: numpy takes longer to import than a split given by hand takes to plan.
-        from packtrain.planning.search.layout_search import LayoutSearch
+        from packtrain.planning.search.layout_search import FEW_LENDERS, LayoutSearch
 
         request = self.request
         search = LayoutSearch(request, options)
@@ -184,6 +215,13 @@ class LayoutPicker:
             if request.overrides or self._fit(tight, options) != Fit.ROOMY:
                 searches.append(search.with_headroom())
                 yield from filter(None, [searches[-1].best_layout(request.runners)])
+            # For replies, no computer is added that memory does not need.
+            for_prompts = self._placement.goal == "prompt"
+            for each, runner in itertools.product(searches, request.runners):
+                if runner.name == tight.runs_on:
+                    yield from each.balanced_layouts(runner, tight.lenders, or_others=for_prompts)
+                elif for_prompts and (runner.name == LOCAL or len(request.sites) <= FEW_LENDERS + 1):
+                    yield from each.balanced_layouts(runner, (), or_others=True)
             # The search cannot see what a rule's crossings cost, so layouts with few of them compete too.
             for each in searches if request.overrides else ():
                 for lenders in (set(), request.named_nodes):

@@ -3,6 +3,9 @@
 Each node takes one run of layers, the runner's first. A table holds the least seconds in which each state can
 be reached: whether the output layer is placed, how many devices are in use, and how many layers are placed.
 Lenders improve it one after another, and the layout is read off by going back through the tables.
+
+Those seconds add up, as a reply's do. A prompt goes at the pace of the slowest node, so layouts for prompts
+are found by the same search, within limits on each node's layers.
 """
 
 import copy
@@ -13,9 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packtrain.planning.cost.pace import Pace
+from packtrain.planning.cost.pace import WORKLOADS, Pace
 from packtrain.planning.cost.speed import TOKEN_S
 from packtrain.planning.cost.traffic import visit
+from packtrain.planning.search.balance import Balancer, Limits
 from packtrain.planning.search.request import PlanRequest, bias_against
 from packtrain.planning.search.shares import Array, Share, SitePricer, Terms, Totals
 from packtrain.planning.values.computers import LinkProfile, Site
@@ -23,6 +27,8 @@ from packtrain.planning.values.plan import MAX_DEVICES, Layout, Options, Overrid
 
 # Up to this many lenders are tried in every order. More go from slowest to fastest.
 FEW_LENDERS = 3
+# So many limits are tried for each team, from the tightest on.
+LIMITS_TRIED = 3
 
 
 class _State(NamedTuple):
@@ -61,11 +67,20 @@ def _priced(pricer: SitePricer, shares: Sequence[Share], first: object, end: obj
     ]
 
 
+def _unless(is_ruled_out: Array, priced: Sequence[_Priced]) -> list[_Priced]:
+    return [each._replace(seconds=np.where(is_ruled_out, np.inf, each.seconds)) for each in priced]
+
+
 class _Runner:
     def __init__(self, pricer: SitePricer, layers: int) -> None:
         self._pricer = pricer
         self._layers = layers
         self._priced = _priced(pricer, list(pricer.shares()), 0, np.arange(layers + 1))
+
+    def limited_to(self, layers: int) -> "_Runner":
+        limited = copy.copy(self)
+        limited._priced = _unless(np.arange(self._layers + 1) > layers, self._priced)
+        return limited
 
     def table(self, most_devices: int | None) -> Array:
         """With no limit, devices are not counted."""
@@ -103,6 +118,13 @@ class _Lender:
         self._endings = _priced(pricer, [each for each in shares if each.team and each.output], ends, layers)
         self._outputs = _priced(pricer, [each for each in shares if not each.team and each.output], 0, 0)
         self._least: dict[bool, list[list[tuple[int, Array]]]] = {}
+
+    def limited_to(self, layers: int) -> "_Lender":
+        limited, ends = copy.copy(self), np.arange(self._layers + 1)
+        limited._middles = _unless(ends - self._firsts > layers, self._middles)
+        limited._endings = _unless(self._layers - ends > layers, self._endings)
+        limited._least = {}
+        return limited
 
     def improve(self, before: Array, visit_s: tuple[float, float], counting: bool) -> Array:
         """`visit_s` is the network's time, without the output layer and with it."""
@@ -168,8 +190,8 @@ class LayoutSearch:
     def __init__(self, request: PlanRequest, options: Options) -> None:
         self._request = request
         self._layers = request.model.layers
-        self._batch = options.batch
-        self._totals = Totals(request, options)
+        self._options = options
+        self._totals = Totals(request, options, WORKLOADS[request.placement.goal])
         self._token_s = Pace(TOKEN_S).seconds(self._totals.workload)
         self._visits_s: dict[LinkProfile, tuple[float, float]] = {}
         self._begin(Terms(thorough=len(request.sites) <= FEW_LENDERS + 1))
@@ -202,6 +224,34 @@ class LayoutSearch:
                 best = counted
         return self._layout(best) if best else None
 
+    def balanced_layouts(
+        self, runner: Site, lenders: Collection[str], *, or_others: bool
+    ) -> Iterator[Layout]:
+        """Those in which no node takes much longer over a prompt than it must, with those lenders."""
+        balancer, teams = Balancer(self._request, self._options, self._terms), [frozenset(lenders)]
+        if or_others:
+            names = balancer.fastest_first(
+                runner, [each for each in runner.links if self._request.choices.get(each)]
+            )
+            for count in range(1, min(len(names), MAX_DEVICES) + 1):
+                # Any of the fastest few, and then ever more of the others.
+                teams += map(frozenset, itertools.combinations(names[: max(count, FEW_LENDERS)], count))
+        for team in filter(None, dict.fromkeys(teams)):
+            for limits in itertools.islice(balancer.limits(runner, team), LIMITS_TRIED):
+                if layout := self._within(runner, limits).best_layout([runner], team):
+                    yield layout
+                    # Looser limits may spare a lender, and a reply its round trip.
+                    if len(team) > FEW_LENDERS:
+                        break
+
+    def _within(self, runner: Site, limits: Limits) -> "LayoutSearch":
+        search = copy.copy(self)
+        search._runners = {runner.name: self._runner(runner).limited_to(limits[runner.name])}
+        search._lenders = {
+            name: self._lender(name).limited_to(most) for name, most in limits.items() if name != runner.name
+        }
+        return search
+
     def _begin(self, terms: Terms) -> "LayoutSearch":
         self._terms = terms
         self._runners: dict[str, _Runner] = {}
@@ -226,7 +276,7 @@ class LayoutSearch:
         if link not in self._visits_s:
             plain, with_output = (
                 visit(self._request.model, with_output=each)
-                .pace_on(link, self._batch)
+                .pace_on(link, self._options.batch)
                 .seconds(self._totals.workload)
                 for each in (False, True)
             )

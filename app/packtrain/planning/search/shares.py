@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from packtrain.planning.cost.budget import pools_of, pools_of_all, with_headroom
 from packtrain.planning.cost.memory import Duty, WorkSizes, context_bytes, duty_for
 from packtrain.planning.cost.offload import best_for_prompts, may_repack
-from packtrain.planning.cost.pace import WORKLOADS, Pace
+from packtrain.planning.cost.pace import Pace, Workload
 from packtrain.planning.cost.speed import HANDOVER_S, Processor, Work, processor, state_work, weights_work
 from packtrain.planning.search.request import PlanRequest
 from packtrain.planning.values.computers import Device, Site, devices_of
@@ -33,9 +33,9 @@ def _totals(values: Any) -> Array:
 class Totals:
     """The model less what rules have placed, as running totals: entry n is for the first n layers."""
 
-    def __init__(self, request: PlanRequest, options: Options) -> None:
+    def __init__(self, request: PlanRequest, options: Options, workload: Workload) -> None:
         model = request.model
-        self.workload = WORKLOADS[request.placement.goal]
+        self.workload = workload
         self.work_sizes = WorkSizes(model, options, devices_of(request.sites))
         by_name = {each.name: each for each in model.tensors} if request.overrides else {}
         self.ruled = [(each, duty_for(by_name[name] for name in each.tensors)) for each in request.overrides]

@@ -129,6 +129,8 @@ class Options(Struct, frozen=True):
     slots: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] = 1
     # A sequence beside the slots' own, so that a reply can leave a checkpoint without waiting for a copy.
     has_spare_sequence: bool = True
+    # Small contexts beside the prompts' own. Each has a batch of replies in flight on a split.
+    lanes: Annotated[int, Meta(ge=0, le=MAX_SLOTS)] = 0
 
     @property
     def sequences(self) -> int:
@@ -139,6 +141,11 @@ class Options(Struct, frozen=True):
     def batch(self) -> int:
         """The most tokens that the engine takes at once."""
         return min(self.tuning.batch, self.context_length)
+
+    @property
+    def lane_batch(self) -> int:
+        """The most tokens that a lane takes at once. The engine needs room for one of each sequence."""
+        return self.sequences
 
 
 class Memory(Struct, frozen=True):
@@ -157,7 +164,9 @@ class Cost(Struct, frozen=True):
     """A plan's predicted speeds, traffic and load time."""
 
     tokens_per_s: float
+    # For prompts of 1,000 tokens, and of 4,000.
     prompt_tokens_per_s: float
+    long_prompt_tokens_per_s: float
     load_s: float
     # Weights that must cross the network before the first reply, and how long that takes.
     transfer_bytes: Size
@@ -185,6 +194,12 @@ class Plan(Struct, frozen=True):
     cost: Cost
     # Why it cannot be loaded. The loader shows such a plan, so that it can be mended.
     refusal: Problem | None = None
+
+    @property
+    def pieces_in_flight(self) -> int:
+        """The most pieces of prompts that are under way: one on each lender, and others on the links."""
+        lenders = len(self.layout.lenders)
+        return lenders + 2 + round(2 * lenders * self.cost.prompt_network_share) if lenders else 1
 
     def bytes_on(self, node: str) -> dict[str, int]:
         """The memory that it needs on one node, by device name."""

@@ -48,7 +48,8 @@ class SplitEditor(QWidget):
         )
         self._show_rows(draft, counts, state)
         absent = draft.snapshot.absent if draft.snapshot else ()
-        self.absent.say("\n".join(state.reworded(worded(problem)) for _, problem in absent))
+        remarks = (*draft.forecast.gains.values(), *(worded(problem) for _, problem in absent))
+        self.absent.say("\n".join(map(state.reworded, remarks)))
 
     def _show_rows(self, draft: LoadDraft, counts: dict[str, int], state: State) -> None:
         placement, plan = draft.placement, draft.forecast.plan
