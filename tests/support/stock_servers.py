@@ -1,11 +1,13 @@
 """Stock rpc-servers for tests: the engine's own, unguarded and in a process, and a scripted one."""
 
 import contextlib
+import random
 import socket
 import struct
 import subprocess
 import sys
 import threading
+import time
 
 import psutil
 
@@ -109,3 +111,39 @@ class ScriptedServer:
                         if (reply := self.reply(command, requests.read(size))) is None:
                             break
                         connection.sendall(reply)
+
+
+class UnevenLink:
+    """Stands in front of a server, and holds what passes either way for a random time, or until `flowing`."""
+
+    def __init__(self, server, seed):
+        self.most_s = self.returned_bytes = 0
+        self.flowing = threading.Event()
+        self.flowing.set()
+        self._server, self._dice = server, random.Random(seed)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = Address(*self._listener.getsockname())
+        self.name, self.device = str(self.address), f"{self.address}/0"
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    close = ScriptedServer.close
+    known_to = EngineServer.known_to
+
+    def _serve(self):
+        with contextlib.suppress(OSError):
+            while True:
+                ends = self._listener.accept()[0], socket.create_connection(self._server.address)
+                for pair in (ends, ends[::-1]):
+                    pair[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._carry, args=pair, daemon=True).start()
+
+    def _carry(self, source, target):
+        with source, contextlib.suppress(OSError):
+            try:
+                while data := source.recv(1 << 16):
+                    self.flowing.wait()
+                    time.sleep(self.most_s * self._dice.random() ** 8)
+                    target.sendall(data)
+                    self.returned_bytes += len(data) * (source.getpeername() == self._server.address)
+            finally:
+                target.shutdown(socket.SHUT_RDWR)

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from packtrain.engine.runner.batches import piece_end
+from packtrain.engine.runner.batches import full_piece_end, piece_end
 from packtrain.engine.runner.cache.checkpoints import BEFORE_REPLY, LEAST_GAP, checkpoint_positions
 
 
@@ -13,6 +13,12 @@ def test_pieces_cover_a_prompt_once_and_none_is_short(start, length, most):
         assert max(1, min(length, most // 2)) <= size <= most
         start += size
     assert start == end
+
+
+@given(st.integers(0, 600), st.integers(1, 3000), st.integers(1, 1024))
+def test_on_a_split_all_pieces_after_the_first_are_whole_batches(start, length, most):
+    first = full_piece_end(start, start + length, most) - start
+    assert 0 < first <= most and (length - first) % most == 0
 
 
 @given(st.lists(st.integers(0, 60_000), min_size=4, max_size=9).map(sorted), st.floats(1e-5, 1))

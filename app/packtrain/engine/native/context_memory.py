@@ -13,6 +13,7 @@ from packtrain.engine.native import bindings  # before llama_cpp, so that it fin
 import llama_cpp
 
 from packtrain.engine.native.attention_cache import AttentionCache, Steps, Tokens
+from packtrain.engine.native.lanes import Lane
 from packtrain.engine.native.model import EngineModel
 from packtrain.units import MB
 
@@ -28,6 +29,8 @@ class Run(NamedTuple):
     sequence: int
     start: int
     tokens: list[int]
+    # For its last token.
+    wants_logits: bool = True
 
 
 class _Piece(NamedTuple):
@@ -48,7 +51,6 @@ class ContextMemory:
         self._llama = llama
         self.cells: int = llama.n_ctx()
         self.sequences: int = llama_cpp.llama_n_seq_max(llama.ctx)
-        self._context = llama.ctx
         self._whole = llama_cpp.llama_get_memory(llama.ctx)
         bindings.memory_parts(self._whole, parts := (ctypes.c_void_p * 3)())
         self.rows = AttentionCache(parts[0]) if parts[0] else None
@@ -61,27 +63,23 @@ class ContextMemory:
         self.attends_by_sequence: bool = bindings.attends_by_sequence(llama.ctx)
         # Each of these may move a checkpoint's data, so a copy that is under way must look for it again.
         self._changes = 0
-        self._batch = _Batch(llama.n_batch)
+        self._batch = _Batch(max(llama.n_batch, self.sequences))
 
     @property
     def row_sizes(self) -> list[list[int]]:
         return [each.row_sizes for each in (self.rows, self._window) if each]
 
-    def decode(self, runs: list[Run]) -> bool:
-        """Computes a batch, with logits for the end of each run. False if there is no room for it."""
+    def decode(self, runs: list[Run], lane: Lane, *, may_set_aside: bool) -> bool:
+        """Starts a batch, as `Lane.decode` does. False if there is no room for it."""
         self._changes += 1
         if self._window:
             # The engine would keep cells that two sequences share after both have passed them.
             for run in runs:
                 if start := self._window_start(run.start):
                     llama_cpp.llama_memory_seq_rm(self._window.memory, run.sequence, 0, start)
-        if (result := llama_cpp.llama_decode(self._context, self._batch.of(runs))) not in (0, _NO_ROOM):
+        if (result := lane.decode(self._batch.of(runs), may_set_aside=may_set_aside)) not in (0, _NO_ROOM):
             raise RuntimeError(f"llama_decode returned {result}")
         return not result
-
-    def wait(self) -> None:
-        """Waits until the devices have computed the last batch."""
-        llama_cpp.llama_synchronize(self._context)
 
     def drop(self, sequence: int) -> None:
         llama_cpp.llama_memory_seq_rm(self._whole, sequence, -1, -1)
@@ -218,11 +216,11 @@ class _Batch:
     def of(self, runs: list[Run]) -> llama_cpp.llama_batch:
         self._wants_logits.fill(0)
         end = 0
-        for sequence, start, tokens in runs:
+        for sequence, start, tokens, wants_logits in runs:
             rows = slice(end, end := end + len(tokens))
             self._tokens[rows] = tokens
             self._positions[rows] = np.arange(start, start + len(tokens))
             self._sequences[rows] = sequence
-            self._wants_logits[end - 1] = 1
+            self._wants_logits[end - 1] = wants_logits
         self._batch.n_tokens = end
         return self._batch

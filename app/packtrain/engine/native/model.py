@@ -14,6 +14,7 @@ import llama_cpp
 from llama_cpp._internals import LlamaContext
 
 from packtrain.engine.native.devices import handles_of_type, local_handle
+from packtrain.engine.native.lanes import context_beside
 from packtrain.engine.native.placed_llama import PlacedLlama
 from packtrain.planning.cost.memory import with_margin
 from packtrain.planning.values.computers import CPU
@@ -70,6 +71,11 @@ class EngineModel(PlacedLlama):
             # The engine aborts if that is less than the number of sequences.
             params.n_outputs_max = self._sequences
         self._context_params = params
+
+    def add_lane(self, batch: int) -> None:
+        """Another context on the same memory, for batches up to that size."""
+        self.lane_contexts.append(context := context_beside(self.ctx, self.context_params, batch))
+        self._stack.callback(llama_cpp.llama_free, context)
 
     def remake_context(self, **changes: Any) -> None:
         """A new context on the same weights. `changes` are fields of the engine's context parameters."""

@@ -32,6 +32,9 @@ class PlacedLlama(llama_cpp.Llama):
         overrides: Sequence[tuple[Iterable[str], int]] = (),
         **options: Any,
     ) -> None:
+        # Further contexts on the same memory, and which of all has the last batch's logits.
+        self.lane_contexts: list[Any] = []
+        self.answering: Any = None
         self._devices = (ctypes.c_void_p * (len(devices) + 1))(*devices)
         moves = [
             bindings.BufferOverride(exact_pattern(names).encode(), bindings.device_buffer_type(device))
@@ -61,7 +64,8 @@ class PlacedLlama(llama_cpp.Llama):
 
     def logits(self, row: int) -> npt.NDArray[np.float32]:
         """The scores for the token after that row of the last batch. Waits for the devices to finish."""
-        return _floats_at(ctypes.addressof(self._ctx.get_logits_ith(row).contents), self._n_vocab)
+        first = llama_cpp.llama_get_logits_ith(self.answering or self.ctx, row)
+        return _floats_at(ctypes.addressof(first.contents), self._n_vocab)
 
     def layer_devices(self) -> list[int]:
         layers = llama_cpp.llama_model_n_layer(self.model)
@@ -72,12 +76,14 @@ class PlacedLlama(llama_cpp.Llama):
         return device
 
     def memory_on(self, device: int) -> Memory:
-        sizes = (ctypes.c_size_t * 3)()
-        bindings.memory_on_device(self.ctx, device, sizes)
-        return Memory(*sizes)
+        own, lanes = (ctypes.c_size_t * 3)(), (ctypes.c_size_t * 3)()
+        bindings.memory_on_device(self.ctx, device, own)
+        for context in self.lane_contexts:
+            bindings.memory_on_device(context, device, lanes)
+        return Memory(own[0], own[1], own[2] + lanes[2])
 
 
 # The logits stay in one place, and a new view for every token would cost more than reading them.
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=256)
 def _floats_at(address: int, count: int) -> npt.NDArray[np.float32]:
     return np.ctypeslib.as_array((ctypes.c_float * count).from_address(address))

@@ -7,11 +7,15 @@ from typing import NamedTuple
 from packtrain.engine.runner.request_queue import group_of
 from packtrain.engine.runner.slot import Slot
 from packtrain.engine.runner.step_times import StepTimes
+from packtrain.planning.cost.offload import prompt_gpu
+from packtrain.planning.values.plan import Plan
 
 # A newcomer and a Stop wait for the piece that is being read. Smaller pieces than this waste any device.
 LONGEST_PIECE_S, LEAST_PIECE = 1.0, 128
 # After a piece of a long prompt, the other slots get this share of its time.
 OTHERS_SHARE = 0.5
+# A split takes a while to fill, so there they get it only once so many times its pieces have been read.
+FILLINGS_IN_A_ROW = 3
 
 
 class Part(NamedTuple):
@@ -40,15 +44,28 @@ def piece_end(start: int, end: int, most: int) -> int:
     return start + (most if end - start - most >= most // 2 else most // 2)
 
 
+def full_piece_end(start: int, end: int, most: int) -> int:
+    """As `piece_end`, for a split, where only the first piece is not a whole batch.
+
+    The engine asks a GPU on another computer about each new size of batch, and waits for all in flight.
+    """
+    return start + ((end - start) % most or most)
+
+
 class Batcher:
     """Shares the engine's time between slots. Short prompts go first, and long ones take turns."""
 
-    def __init__(self, times: StepTimes, batch: int, *, splits_batches: bool) -> None:
-        """Without `splits_batches`, pieces are whole batches, as weights that are copied for each need."""
+    def __init__(self, times: StepTimes, plan: Plan, batch: int) -> None:
         self._times = times
         self._batch = batch
-        self._least_piece = LEAST_PIECE if splits_batches else batch
-        self._owed_s = 0.0
+        # Weights that are copied for each batch need whole ones.
+        self._least_piece = batch if prompt_gpu(plan.layout) else LEAST_PIECE
+        self._has_lanes = plan.options.lanes > 0
+        is_split = len({each.device.node for each in plan.layout.stages}) > 1
+        self._piece_end = full_piece_end if is_split else piece_end
+        self._in_a_row_s = is_split * FILLINGS_IN_A_ROW * plan.pieces_in_flight * times.reading_s(0, batch)
+        # The time that the others have coming, and the time that is theirs now.
+        self._earned_s = self._owed_s = 0.0
         # When each group last had a piece of a long prompt.
         self._served: dict[str, int] = {}
         self._clock = itertools.count(1)
@@ -56,22 +73,33 @@ class Batcher:
     def next(self, slots: list[Slot]) -> Step:
         writing = [Part(each, each.sequence.length + 1) for each in slots if each.is_writing]
         if len(writing) == len(slots):
-            self._owed_s = 0.0
+            self._earned_s = self._owed_s = 0.0
             self._served.clear()
             return Step(writing)
         reading = sorted((each for each in slots if not each.is_writing), key=lambda each: each.unread)
         short = [each for each in reading if not each.restoring and each.unread <= self._piece(each, writing)]
         long = [each for each in reading if each not in short]
-        if long and (self._owed_s <= 0 or not (writing or short)):
+        if long and not (self._owed_s > 0 and (writing or short)) and not (self._earned_s > 0 and short):
             return self._long_step(long, writing)
-        room = self._batch - len(writing)
+        room = self._batch - self._beside(writing)
         for slot in short:
             if (room := room - (slot.next_stop - slot.sequence.length)) >= 0:
                 writing.append(Part(slot, slot.next_stop))
         return Step(writing)
 
     def note(self, step: Step, seconds: float) -> None:
-        self._owed_s = OTHERS_SHARE * seconds if step.long else self._owed_s - seconds
+        if step.long:
+            self._earned_s += OTHERS_SHARE * seconds
+            if self._earned_s >= OTHERS_SHARE * self._in_a_row_s:
+                self._earned_s, self._owed_s = 0.0, self._earned_s
+        elif self._owed_s > 0:
+            self._owed_s -= seconds
+        else:
+            self._earned_s = max(0.0, self._earned_s - seconds)
+
+    def note_served(self, slot: Slot) -> None:
+        """On a split, a step's piece may have had to wait."""
+        self._served[group_of(slot.turn.scope)] = next(self._clock)
 
     def _long_step(self, slots: list[Slot], writing: list[Part]) -> Step:
         """Within a group, the one that has waited longest for what it must read: so none starves."""
@@ -83,16 +111,19 @@ class Batcher:
                 (each.opened - now) / (each.unread - each.branch * bool(each.restoring)),
             ),
         )
-        self._served[group_of(slot.turn.scope)] = next(self._clock)
         if slot.restoring:
             return Step([], slot)
-        end = piece_end(slot.sequence.length, slot.next_stop, self._piece(slot, writing))
+        end = self._piece_end(slot.sequence.length, slot.next_stop, self._piece(slot, writing))
         return Step([*writing, Part(slot, end)], slot)
 
     def _piece(self, slot: Slot, writing: list[Part]) -> int:
         """The most that it may read at once, beside those."""
         size, start = self._batch, slot.sequence.length
-        least = max(self._least_piece, 2 * len(writing))
+        least = max(self._least_piece, 2 * self._beside(writing))
         while size // 2 >= least and self._times.reading_s(start, start + size) > LONGEST_PIECE_S:
             size //= 2
-        return size - len(writing)
+        return size - self._beside(writing)
+
+    def _beside(self, writing: list[Part]) -> int:
+        """The tokens that those take of a prompt's batch."""
+        return 0 if self._has_lanes else len(writing)

@@ -36,13 +36,13 @@ def load(
     overrides = [(each.tensors, handles[each.device.id]) for each in layout.overrides]
     _choose_attention(layout)
     with engine_errors_explained("The model could not be loaded"):
-        return EngineModel(
+        llama = EngineModel(
             path,
             devices=[handles[device_id] for device_id, _ in entries],
             tensor_split=[count for _, count in entries],
             n_gpu_layers=sum(count for _, count in entries),
             # Any override, even of nothing, turns off the engine's pipelining. That keeps four copies of
-            # every input, and gains nothing with one batch in flight.
+            # every input, and gains nothing beside ours.
             overrides=overrides or [((), handles[layout.runner_cpu.id])],
             repack=tuning.repack,
             dry=dry,
@@ -58,6 +58,9 @@ def load(
             type_v=KV_TYPES[options.kv_type],
             swa_full=False,
         )
+        for _ in range(options.lanes):
+            llama.add_lane(options.lane_batch)
+    return llama
 
 
 def report_placement(

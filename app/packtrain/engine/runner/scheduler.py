@@ -108,10 +108,10 @@ class Scheduler:
             slots = [each for each in slots if not each.turn.scope.startswith(saving)]
         elif self._may_admit:
             self._admit()
-        if slots and self._slots.step(slots):
+        if (slots or self._slots.flights) and self._slots.step(slots):
             # Another may have waited for the start that was read.
             self._may_admit = True
-        return bool(self._slots.busy or saving or self._may_admit)
+        return bool(self._slots.busy or self._slots.flights or saving or self._may_admit)
 
     def _heed(self, notice: _Notice) -> None:
         self._may_admit = True

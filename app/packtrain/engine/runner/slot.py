@@ -25,12 +25,12 @@ class Slot:
 
     @property
     def unread(self) -> int:
-        """The tokens that the engine has yet to see. A slot that writes has one."""
+        """The tokens that the engine has yet to see. A slot that writes has one, unless that is in flight."""
         return len(self.turn.reply.tokens) - self.sequence.length
 
     @property
     def is_writing(self) -> bool:
-        return self.unread == 1 and not self.restoring
+        return self.unread <= 1 and not self.restoring
 
     @property
     def next_stop(self) -> int:

@@ -6,21 +6,20 @@ from collections.abc import Callable
 import numpy as np
 from msgspec.structs import replace
 
-from packtrain.engine.native.context_memory import ContextMemory, Run
-from packtrain.engine.native.log import engine_errors_explained
+from packtrain.engine.native.context_memory import ContextMemory
 from packtrain.engine.native.model import EngineModel
 from packtrain.engine.runner.batches import Batcher, Part
 from packtrain.engine.runner.cache.checkpoints import checkpoint_positions
 from packtrain.engine.runner.cache.live import LiveSequences
 from packtrain.engine.runner.cache.sequence import Caller
 from packtrain.engine.runner.cache.tiers import Tiers, fingerprint_of
+from packtrain.engine.runner.flights import Flights
 from packtrain.engine.runner.guards import Guards
 from packtrain.engine.runner.reply import NotNumbersError
 from packtrain.engine.runner.slot import Slot
 from packtrain.engine.runner.step_times import StepTimes
 from packtrain.engine.runner.turn import Turn
 from packtrain.errors import PacktrainError
-from packtrain.planning.cost.offload import prompt_gpu
 from packtrain.protocol.framing import Progress
 from packtrain.protocol.runner import Load, Token
 
@@ -28,6 +27,8 @@ from packtrain.protocol.runner import Load, Token
 PATIENCE_OF_WRITERS_S, PATIENCE_S = 0.25, 3.0
 # For a reply that never gets to be alone.
 MOST_FALSE_STARTS = 4
+# While a flight is awaited, a Stop or a newcomer is heeded this often.
+LONGEST_WAIT_S = 0.05
 
 
 class Slots:
@@ -52,8 +53,8 @@ class Slots:
         self.memory = ContextMemory(llama, sum(each.context for each in load.plan.memory.values()))
         self.tiers = Tiers(load, fingerprint_of(load, llama, self.memory), self._times)
         self.cache = LiveSequences(self.memory, self.tiers, guards.files.check, self._patience_s)
-        copies_weights = prompt_gpu(load.plan.layout) is not None
-        self._batcher = Batcher(self._times, llama.n_batch, splits_batches=not copies_weights)
+        self.flights = Flights(load.plan, llama, self.memory, guards, self._times)
+        self._batcher = Batcher(self._times, load.plan, llama.n_batch)
         # The oldest first.
         self.busy: list[Slot] = []
 
@@ -89,15 +90,23 @@ class Slots:
         """Takes the next step for those. True if any of them was not yet writing."""
         step, started = self._batcher.next(slots), time.perf_counter()
         is_reading = not all(each.is_writing for each in slots)
-        if step.long or not all(each.slot.is_writing for each in step.parts):
+        if step.long or self.flights.has_pieces or not all(each.slot.is_writing for each in step.parts):
             self._send_held()
-        if step.parts:
-            self._compute(step.parts)
-        elif step.long:
+        read = step.long and step.long.sequence.length
+        if step.long and not step.parts:
             self._restore(step.long)
+            has_worked = True
+        else:
+            has_worked = self._launch(step.parts)
+        if self.flights.can_land(0 if has_worked else LONGEST_WAIT_S):
+            self._land()
         seconds = time.perf_counter() - started
         self._batcher.note(step, seconds)
-        self.cache.saver.work_after(seconds, has_writers=self._has_writers())
+        if step.long and (not step.parts or step.long.sequence.length != read):
+            self._batcher.note_served(step.long)
+        # A copy would wait behind every piece, and no other could follow meanwhile.
+        if not self.flights.has_pieces:
+            self.cache.saver.work_after(seconds, has_writers=self._has_writers())
         return is_reading
 
     def _restore(self, slot: Slot) -> None:
@@ -120,56 +129,42 @@ class Slots:
             slot.checkpoints.update(
                 checkpoint_positions(start, end, turn.reply.user_starts, slot.branch, token_s)
             )
-        self._report_progress(slot)
+        self._report_progress(slot, start)
 
-    def _report_progress(self, slot: Slot) -> None:
+    def _report_progress(self, slot: Slot, position: int) -> None:
         total = len(slot.turn.tokens) - slot.start
         if total > self._llama.n_batch and not slot.turn.reply.written:
-            slot.turn.outbox.put(Progress("Reading the conversation", 1 - slot.unread / total))
+            slot.turn.outbox.put(Progress("Reading the conversation", (position - slot.start) / total))
 
-    def _compute(self, parts: list[Part]) -> None:
-        runs = [
-            Run(
-                slot.sequence.number, slot.sequence.length, slot.turn.reply.tokens[slot.sequence.length : end]
-            )
-            for slot, end in parts
-        ]
-        if not self._decode(parts, runs):
-            return
-        row = -1
-        for (slot, _), run in zip(parts, runs, strict=True):
-            row += len(run.tokens)
-            # All are paused if one's logits are not numbers.
-            if not slot.unread and slot in self.busy:
-                self._write(slot, row)
-        for slot, end in parts:
-            if slot in self.busy and end < len(slot.turn.tokens):
-                self._report_progress(slot)
-                if end in slot.checkpoints:
+    def _launch(self, parts: list[Part]) -> bool:
+        """False if all of them have to wait for a flight to land."""
+        has_worked, is_alone = False, len(self.busy) == 1
+        for lane, batch in self.flights.batches(parts, is_alone=is_alone):
+            has_worked = True
+            if not self.flights.launch(lane, batch, is_alone=is_alone):
+                self._make_room()
+                break
+            for slot, end in batch:
+                if end in slot.checkpoints and end < len(slot.turn.tokens):
                     slot.checkpoints.remove(end)
                     self.cache.checkpoint(slot.sequence)
+        return has_worked
 
-    def _decode(self, parts: list[Part], runs: list[Run]) -> bool:
-        """False if there was no room, in which case some has been made."""
-        guards, times = self._guards, self._times
-        guards.watchdog.expect(
-            sum(times.token_s(start) + times.reading_s(start + 1, start + len(new)) for _, start, new in runs)
-        )
-        before, started = guards.remote.traffic(), time.perf_counter()
-        with engine_errors_explained("The reply could not go on"):
-            if not self.memory.decode(runs):
-                self._make_room()
-                return False
-        self.memory.wait()
-        seconds, after = time.perf_counter() - started, guards.remote.traffic()
-        guards.files.check()
-        guards.watchdog.expect()
-        for (slot, _), run in zip(parts, runs, strict=True):
-            slot.sequence.extend(run.tokens)
-            slot.turn.meter.add_batch(seconds, (after[0] - before[0], after[1] - before[1]))
-        if len(runs) == 1 and len(runs[0].tokens) >= self._llama.n_batch // 4:
-            self.tiers.note_reading(runs[0].start, parts[0].end, seconds)
-        return True
+    def _land(self) -> None:
+        flight, seconds, traffic = self.flights.land()
+        first, *others = flight.runs
+        if not others and len(first.tokens) >= self._llama.n_batch // 4:
+            self.tiers.note_reading(first.start, flight.parts[0].end, seconds)
+        row = -1
+        for (slot, end), run in zip(flight.parts, flight.runs, strict=True):
+            row += len(run.tokens)
+            # It may have been stopped or paused since. All are paused if one's logits are not numbers.
+            if slot in self.busy:
+                slot.turn.meter.add_batch(seconds, traffic)
+                if run.wants_logits:
+                    self._write(slot, row)
+                else:
+                    self._report_progress(slot, end)
 
     def _make_room(self) -> None:
         self._send_held()

@@ -1,6 +1,6 @@
 """How long a loaded model's steps should take, by its plan."""
 
-from packtrain.planning.cost.speed import break_down
+from packtrain.planning.cost.speed import SHOWN_PROMPT_TOKENS, break_down
 from packtrain.planning.values.computers import Site
 from packtrain.protocol.runner import Load
 
@@ -12,7 +12,9 @@ class StepTimes:
         plan, context = load.plan, load.plan.options.context_length
         site = Site(plan.layout.runs_on, (), plan.layout.runner_cpu)
         shallow, deep = (
-            break_down(load.header.profile, site, plan.layout, plan.options.batch, depth, depth).total
+            break_down(load.header.profile, site, plan.layout, plan.options.batch, depth, depth).pace(
+                SHOWN_PROMPT_TOKENS
+            )
             for depth in (0, context)
         )
         self._token_s = 1 / plan.cost.tokens_per_s
