@@ -74,6 +74,8 @@ class Constraint:
         self._is_forced = bool(request.schema or (request.tools and request.tools.required))
         self._bad_part: RequestPart = "schema" if self._schema else "tools"
         options = request.template_options, request.sampling.effort, rendered.applied.opening
+        stops = (vocabulary.marks.get(each) for each in rendered.applied.stops)
+        self._ends = vocabulary.ends | {each for each in stops if each is not None}
         self._tokenizer = _tokenizer(vocabulary)
         self._fresh = self._compiled(
             _Wanted(vocabulary, request.scope, request.tools, request.schema, options, rendered.held_to)
@@ -95,7 +97,7 @@ class Constraint:
         return self._is_forced and not (parsed.calls or (self._schema and parsed.answer.strip()))
 
     def allows(self, token: int) -> bool:
-        if token in self._vocabulary.ends:
+        if token in self._ends:
             return not self._must_go_on and (not self._matcher or self._matcher.is_accepting())
         return not self._matcher or self._matcher.validate_tokens([token]) == 1
 
@@ -103,7 +105,7 @@ class Constraint:
         if self._matcher:
             logits[np.frombuffer(self._mask(self._matcher), np.uint8)[: len(logits)] == 0] = -np.inf
         if self._must_go_on and not self.is_complete:
-            logits[list(self._vocabulary.ends)] = -np.inf
+            logits[list(self._ends)] = -np.inf
 
     def take(self, token: int) -> None:
         """The token that was chosen, once the parser has had it."""
