@@ -92,6 +92,18 @@ async def test_it_grows_no_further_than_the_user_or_the_pool_allows(node, model)
     assert growths(node) == [(256, status.longest_context)]
 
 
+async def test_a_length_that_the_user_fixes_while_a_reply_waits_to_grow_stands(node, model):
+    await load(node, model, first_context=256)
+    planned = await node.manager.plan(str(model), Placement(threads=1, context_length=512))
+    async with node.manager.residents.turn():
+        loading = asyncio.create_task(node.manager.load(planned))
+        reply = asyncio.create_task(ask(node, 5, 600))
+        await eventually(lambda: any(each.needed_tokens > 256 for each in node.manager.current._replies))
+    await loading
+    tokens = await reply
+    assert 256 < len(tokens) < 512 and tokens == counted(len(tokens)) and not growths(node)
+
+
 async def test_a_longer_context_that_cannot_be_loaded_is_tried_only_once(node, model, monkeypatch):
     await load(node, model, first_context=256)
     launch = Launcher.launch

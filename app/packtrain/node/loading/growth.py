@@ -42,6 +42,9 @@ class ContextRange:
         """Past this, a request is trimmed or refused without a new look at the pool."""
         return self.longest if time.monotonic() - self._refused_at < ASK_AGAIN_S else self.ceiling
 
+    def may_grow_to(self, needed: int) -> bool:
+        return self.length < needed <= self.longest_to_try
+
     def note_refusal(self, in_pool: int) -> None:
         self.in_pool, self._refused_at = in_pool, time.monotonic()
 

@@ -223,9 +223,11 @@ class LoadedModel:
         """Loads the model again with as long a context as the reply needs, if it can, and says so."""
 
         async def grow() -> str:
-            if not self.context.length < reply.needed_tokens <= self.context.longest_to_try:
+            if not self.context.may_grow_to(reply.needed_tokens):
                 return ""
             async with self._residents.turn():
+                if not self.context.may_grow_to(reply.needed_tokens):  # the user has loaded it anew
+                    return ""
                 before = self.context.length
                 with self._settling():
                     await self._grow(reply)
