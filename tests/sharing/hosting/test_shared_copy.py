@@ -10,6 +10,7 @@ from packtrain.errors import PacktrainError
 from packtrain.network.identity import Identity
 from packtrain.network.links import connect
 from packtrain.node.events import Recovering
+from packtrain.node.loading import hosted_link
 from packtrain.planning.values.plan import Placement
 from packtrain.protocol.gate import Address, Contact
 from packtrain.protocol.hosting import Survey, SurveyReport
@@ -88,7 +89,7 @@ async def shown(owner, *loans):
     await eventually(lambda: now() == loans)
 
 
-async def test_a_second_laptop_finds_the_copy_and_each_keeps_to_itself(pool):
+async def test_a_second_laptop_finds_the_copy_and_each_keeps_to_itself(pool, monkeypatch):
     owner, laptop, tablet = pool
     first = await load(laptop, replace(THERE, context_length=32768))
     assert 75 * MB < sum(first.plan.bytes_on("desk").values()) < 150 * MB
@@ -142,11 +143,16 @@ async def test_a_second_laptop_finds_the_copy_and_each_keeps_to_itself(pool):
     tablet.manager.current.runner.session.stream.send(Stop("same"))
     assert (await until(Done, reply)).ending == "stopped"
 
-    # One that vanishes leaves no reply running, and the copy is kept for it.
+    # One that stops reading, as if frozen, holds up nobody. It is let go, and the copy is kept for it.
     assert (await load(laptop)).was_running
+    monkeypatch.setattr(hosted_link, "SILENCE_LIMIT_S", None)
     await until(Token, reply := send(tablet, asking(None)))
-    await tablet.manager.close()
+    link = tablet.manager.current.runner.session.stream._channel.writer.transport
+    link.pause_reading()
+    assert (await until(Done, send(laptop, asking(300)))).tokens == 300
     await shown(owner, (("laptop",), ("laptop", "tablet")))
+    link.abort()
+    await tablet.manager.close()
     assert (await until(Done, send(laptop, asking(3)))).tokens == 3
     assert await tablet.manager.eject_from("desk") == [("desk", "of-tablet")]
     await laptop.manager.eject()
