@@ -198,6 +198,11 @@ class State(Struct, frozen=True):
         return any(each.is_gpu for each in self.local_devices)
 
     @property
+    def share_label(self) -> str:
+        """Until the devices are known, it expects a GPU."""
+        return f"Share this {'GPU' if self.has_gpu or not self.local_devices else 'computer'}"
+
+    @property
     def is_paused(self) -> bool:
         return bool(self.sharing and self.sharing.paused)
 

@@ -96,10 +96,7 @@ class WelcomePage(QWidget):
             self._pairing.say("Use another computer", "Click Share there, and it appears here")
         self.pair.relabel("Pair" if stranger else "By address")
         self._pairing.setVisible(bool(stranger) or not any(each.lends for each in state.computers))
-        has_gpu = state.has_gpu or not state.local_devices
-        self._sharing.say(
-            f"Share this {'GPU' if has_gpu else 'computer'}", "Let your other computers run models here"
-        )
+        self._sharing.say(state.share_label, "Let your other computers run models here")
         self._sharing.setVisible(not state.sharing)
         self.share.setEnabled(not state.sharing_change)
 

@@ -89,8 +89,7 @@ class ThisComputer(Frame):
     def _show_switch(self, state: State) -> None:
         change = state.sharing_change
         is_on = change == "stopping" or (state.sharing is not None and change != "starting")
-        what = "computer" if _gpu_problem(state) else "GPU"
-        self.share.relabel("Starting…" if change else f"Share this {what}", "power")
+        self.share.relabel("Starting…" if change else state.share_label, "power")
         self.stop.relabel("Stopping…" if change else "Stop sharing", "power")
         for button, is_shown in ((self.share, not is_on), (self.stop, is_on)):
             button.setVisible(is_shown)
