@@ -15,6 +15,7 @@ from tests.support.template_calls import (
     HI,
     TOOLS,
     joined,
+    prompt_of,
     random_calls,
     random_reply,
     read,
@@ -209,3 +210,35 @@ def test_an_answer_ends_before_its_first_stop_however_it_is_divided(parts, stops
             piece for each in parts for piece in trimming.take([Piece("answer", each)])
         ] + trimming.end()
         assert (joined(pieces)[1], trimming.is_over) == (text[: min(ends)[1]] if ends else text, bool(ends))
+
+
+_CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+
+
+@pytest.mark.parametrize("family", ["Qwen 3.5", "Gemma 4", "gpt-oss", "GLM 4.7"])
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"$ref": "#/$defs/place", "$defs": {"place": _CITY}},
+        {"anyOf": [{"properties": {"zip": {"type": "integer"}}, "required": ["zip"]}, _CITY]},
+        {"properties": _CITY["properties"] | {"days": {"type": "array"}, "more": True}},
+    ],
+    ids=["reference", "union", "terse"],
+)
+def test_arguments_are_found_however_the_schema_gives_them(family, schema):
+    script, request = SCRIPTS[family], request_for(tools=Tools((Tool("weather", "", json.dumps(schema)),)))
+    form = real_format(script.template)
+    assert "You can call these tools" not in prompt_of(form, request)
+    assert parsed(read(form, request, script.words + script.call))[2] == [("weather", {"city": CITY})]
+
+
+def test_an_argument_can_have_the_marks_of_reasoning():
+    text = f"Hm</think>{QWEN_START}<think>Rome</think>{QWEN_END}"
+    reply = read(real_format(QWEN), request_for(tools=WEATHER), text)
+    assert parsed(reply) == ("Hm", "", [("weather", {"city": "<think>Rome</think>"})])
+
+
+def test_the_name_of_an_argument_can_come_a_byte_at_a_time():
+    request = request_for(tools=Tools((Tool("f", "", '{"properties": {"名": {"type": "integer"}}}'),)))
+    reply = read(real_format(GEMMA), request, "<|tool_call>call:f{名:1}<tool_call|>")
+    assert parsed(reply)[2] == [("f", {"名": 1})]

@@ -193,3 +193,15 @@ def test_the_starts_of_the_users_messages_are_found(name):
 
 def test_a_real_template_works_without_its_model():
     assert "Hi" in rendered(real_template(GEMMA), HI)
+
+
+def test_open_reasoning_goes_on_where_the_default_is_none():
+    request = request_for(HI, ChatMessage("assistant", "", reasoning="one,"), effort=None)
+    assert read(real_format("deepseek-ai-DeepSeek-V3.2"), request, " two") == (" two", "", [])
+
+
+def test_the_user_can_speak_right_after_a_result():
+    form = real_format(SCRIPTS["Ministral 3"].template)
+    prompt = prompt_of(form, request_for(*CALLED, ChatMessage("user", "Stop"), tools=TOOLS))
+    assert "[TOOL_RESULTS]Rain" in prompt
+    assert prompt.endswith("Stop[/INST]")

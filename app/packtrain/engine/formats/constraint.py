@@ -19,7 +19,7 @@ import numpy.typing as npt
 
 from packtrain.engine.formats.grammar import MOST_BLANKS, Grammar
 from packtrain.engine.formats.parsing import Parsing
-from packtrain.engine.formats.schemas import closed
+from packtrain.engine.formats.schemas import closed, spelled_out
 from packtrain.engine.formats.template import Rendered
 from packtrain.engine.formats.vocabulary import CUT, Vocabulary
 from packtrain.engine.native.chat import NativeParser
@@ -43,6 +43,8 @@ _JSON_STYLE = {
     "json_allow_general_unicode_escapes": True,
 }
 _MANY_BLANKS = re.compile(rf"(\s\s)\s{{{MOST_BLANKS - 1},}}")
+# No format has these within a call.
+_TEXT_MARKS = ("<think>", "</think>", "<tool_response>", "</tool_response>")
 _starting_thread, _making_tokenizer = threading.Lock(), threading.Lock()
 
 
@@ -76,6 +78,7 @@ class Constraint:
         options = request.template_options, request.sampling.effort, rendered.applied.opening
         stops = (vocabulary.marks.get(each) for each in rendered.applied.stops)
         self._ends = vocabulary.ends | {each for each in stops if each is not None}
+        self._text_marks = {vocabulary.marks.get(each) for each in _TEXT_MARKS} - vocabulary.controls
         self._tokenizer = _tokenizer(vocabulary)
         self._fresh = self._compiled(
             _Wanted(vocabulary, request.scope, request.tools, request.schema, options, rendered.held_to)
@@ -99,7 +102,16 @@ class Constraint:
     def allows(self, token: int) -> bool:
         if token in self._ends:
             return not self._must_go_on and (not self._matcher or self._matcher.is_accepting())
-        return not self._matcher or self._matcher.validate_tokens([token]) == 1
+        if not self._matcher:
+            return True
+        tokens = self._as_matched(self._matcher, token)
+        return self._matcher.validate_tokens(tokens) == len(tokens)
+
+    def _as_matched(self, matcher: LLMatcher, token: int) -> list[int]:
+        """In a call, a mark such as <think> is text: a file that the model writes may well have one."""
+        if token in self._text_marks and self._parsing.parsed.calls and not matcher.validate_tokens([token]):
+            return self._tokenizer.greedy_tokenize(self._vocabulary.piece(token).decode())
+        return [token]
 
     def rule_out(self, logits: npt.NDArray[np.float32]) -> None:
         if self._matcher:
@@ -110,7 +122,7 @@ class Constraint:
     def take(self, token: int) -> None:
         """The token that was chosen, once the parser has had it."""
         if self._matcher:
-            self._matcher.consume_token(token)
+            self._matcher.consume_tokens(self._as_matched(self._matcher, token))
             self._check(self._matcher)
         parsed = self._parsing.parsed
         is_settled = self._matcher and (parsed.calls or (self._schema and parsed.answer.strip()))
@@ -208,7 +220,7 @@ def _matcher_for(wanted: _Wanted) -> LLMatcher:
         if error := fault(json.loads(schema), strict=True):
             raise _refusal(error, bad_part)
     rules = [each.rules(without=CUT) for each in wanted.parsers]
-    parameters = [json.loads(each.parameters) for each in offered]
+    parameters = [spelled_out(json.loads(each.parameters)) for each in offered]
     answer = json.loads(wanted.schema) if wanted.schema and not tools.required else None
     for json_rule in (_json_rule, loosened):
         text = Grammar(wanted.vocabulary, parameters, json_rule).whole(rules, answer)

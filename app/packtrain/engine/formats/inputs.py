@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from packtrain.engine.formats.reshaping import described
+from packtrain.engine.formats.schemas import spelled_out
 from packtrain.protocol.runner import ChatMessage, RejectedError, RequestPart, Tool, ToolCall
 
 Protect = Callable[[str], str]
@@ -33,7 +34,8 @@ def protected_messages(messages: Sequence[ChatMessage], protect: Protect) -> lis
 
 
 def protected_tool(tool: Tool, protect: Protect) -> Tool:
-    parameters = protected_json(tool.parameters, protect, "tools")
+    schema = json.loads(protected_json(tool.parameters, protect, "tools"))
+    parameters = json.dumps(spelled_out(schema), ensure_ascii=False)
     return replace(
         tool, name=protect(tool.name), description=protect(tool.description), parameters=parameters
     )

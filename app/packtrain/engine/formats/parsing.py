@@ -105,7 +105,7 @@ class Parsing:
         if self._plain:
             return "content"
         spans = self.parsed.spans
-        if self.input.text[-1:] > b"\x7f" and self.input.text[-4:].decode(errors="replace")[-1] == "\ufffd":
+        if _is_within_character(self.input.text):
             # Nothing can be told within a character.
             return None
         if spans and spans[-1].start < spans[-1].end == len(self.input.text):
@@ -146,6 +146,9 @@ class Parsing:
         try:
             return self._parser.parse(*marked, is_whole=is_whole)
         except ChatError as error:
+            # Gemma 4's parser cannot give a key that ends within a character.
+            if _is_within_character(marked.text):
+                return self._parse(marked.between(0, len(marked.text) - 1), is_whole=is_whole)
             raise PacktrainError(f"The model's reply cannot be read ({error})", "ask again") from error
 
     def _read(self, *, is_whole: bool = False) -> list[Piece]:
@@ -231,6 +234,10 @@ def _check_arguments(text: str) -> None:
         json.loads(text)
     except ValueError as error:
         raise PacktrainError("The model's tool call does not fit its own format", "ask again") from error
+
+
+def _is_within_character(text: bytes) -> bool:
+    return codecs.utf_8_decode(text[-4:], "ignore", False)[1] < len(text[-4:])
 
 
 def _fits(parsed: Parsed, marked: Marked) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -97,14 +98,25 @@ def in_strict_turns(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
     return _with_runs_joined(turns)
 
 
+def with_turns_ended(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    """Mistral's templates let the user speak only after the assistant's words, not after a call or result."""
+    ended = list(messages[:1])
+    for before, each in itertools.pairwise(messages):
+        if each.role == "user" and (before.calls or before.role == "tool"):
+            ended.append(ChatMessage("assistant", "OK."))
+        ended.append(each)
+    return ended
+
+
 def _results_by_call(messages: Sequence[ChatMessage]) -> dict[tuple[int, int], ChatMessage | None]:
-    """By a call's message and its place there. Some agents use the same ids in every turn."""
-    following: dict[str, ChatMessage] = {}
+    """By a call's message and its place there. Some agents use the same ids in every turn, or call."""
+    following: defaultdict[str, list[ChatMessage]] = defaultdict(list)
     results: dict[tuple[int, int], ChatMessage | None] = {}
     for position, each in reversed(list(enumerate(messages))):
         if each.role == "tool":
-            following[each.call_id] = each
-        results |= {(position, index): following.pop(call.id, None) for index, call in enumerate(each.calls)}
+            following[each.call_id].append(each)
+        for index, call in enumerate(each.calls):
+            results[position, index] = following[call.id].pop() if following[call.id] else None
     return results
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 # These let other parts of the schema add properties to an object, or ask for more than it names.
 _WIDENING = {"anyOf", "oneOf", "$ref", "patternProperties", "minProperties"}
+COMBINING = ("allOf", "anyOf", "oneOf")
 _IN_FULL = "x-packtrain-in-full"
 
 
@@ -18,6 +19,35 @@ def closed(schema: dict[str, Any]) -> dict[str, Any]:
     for each in objects:
         if all(str(name) in each["properties"] for name in _list(each.get("required"))):
             each.setdefault("additionalProperties", False)
+    return result
+
+
+def spelled_out(parameters: dict[str, Any]) -> dict[str, Any]:
+    """A tool's schema, with what templates and parsers look for and a schema may leave unsaid.
+
+    They know an argument only if it is among the `properties`, and gpt-oss's template fails on a
+    list without `items`, a property that is `true`, and a null among strings.
+    """
+    if (target := _followed(parameters, parameters)) is not parameters:
+        parameters = {key: each for key, each in (target | parameters).items() if key != "$ref"}
+    result = copy.deepcopy(parameters)
+    ways: dict[str, list[dict[str, Any]]] = {}
+    for branch in (each for key in COMBINING for each in _list(result.get(key))):
+        for name, wanted in properties_of(_followed(branch, result), result).items():
+            if wanted not in ways.setdefault(name, []):
+                ways[name].append(wanted)
+    own = _mapping(result.get("properties"))
+    if more := {name: each for name, each in ways.items() if name not in own}:
+        result["properties"] = own | {
+            name: {"anyOf": each} if each[1:] else each[0] for name, each in more.items()
+        }
+    for part in _parts(result):
+        if part.get("type") == "array":
+            part.setdefault("items", {})
+        if part.get("type") == "string" and None in _list(part.get("enum")):
+            part["enum"] = [each for each in part["enum"] if each is not None]
+        properties = _mapping(part.get("properties"))
+        properties |= {name: {} for name, each in properties.items() if each is True}
     return result
 
 

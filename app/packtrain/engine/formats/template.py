@@ -5,7 +5,7 @@ import functools
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -20,7 +20,7 @@ from packtrain.engine.formats.inputs import (
     shaped_messages,
     shaped_tools,
 )
-from packtrain.engine.formats.schemas import outline
+from packtrain.engine.formats.schemas import COMBINING, outline
 from packtrain.engine.formats.tool_support import ToolSupport, Trial, common_marks, no_support, tool_support
 from packtrain.engine.native.chat import Applied, ChatError, Inputs, NativeParser, NativeTemplate
 from packtrain.errors import PacktrainError
@@ -114,6 +114,9 @@ class Template:
         if inputs.variables["enable_thinking"] is None:
             inputs = replace(inputs, thinking=self.efforts.default != "none")
         inputs = replace(inputs, goes_on=messages[-1].role == "assistant" and not messages[-1].calls)
+        if inputs.goes_on and not messages[-1].content:
+            # The reasoning is still open. A parser that expects none would drop the rest of it.
+            inputs = _with_variables(inputs, inputs.variables | {"enable_thinking": True, "thinking": True})
         tools, schema = request.tools, request.schema and protected_json(request.schema, protect, "schema")
         if any(each.calls for each in messages) and not (support or self._tools).has_calls:
             messages = reshaping.with_calls_as_text(messages)
@@ -193,8 +196,10 @@ class Template:
     ) -> Rendered:
         """In the first shape that the template takes, and in which it keeps every system message."""
         native = self._native(reasoning=reasoning, calls=calls)
-        # Some templates lose a system message, if one comes later or a tool has the last word.
-        is_usual = messages[-1].role != "tool" and all(each.role != "system" for each in messages[1:])
+        # Some templates lose a system message, if one comes later, or it or a tool has the last word.
+        is_usual = messages[-1].role not in ("tool", "system") and all(
+            each.role != "system" for each in messages[1:]
+        )
         starts = (re.search(r"\w[\w ]{0,40}\w", each.content) for each in messages if each.role == "system")
         rules = [] if is_usual else [each[0] for each in starts if each]
         failure = ChatError("it leaves system messages out")
@@ -248,17 +253,28 @@ def _shapes(messages: Sequence[ChatMessage]) -> Iterator[Sequence[ChatMessage]]:
         yield (messages := reshaping.with_short_ids(messages))
     yield (messages := reshaping.in_strict_turns(messages))
     yield reshaping.without_system(messages)
+    if (ended := reshaping.with_turns_ended(messages)) != messages:
+        yield ended
+        yield reshaping.without_system(ended)
 
 
 def _with_outlines(inputs: Inputs) -> Iterator[Inputs]:
     """The inputs, and then the same with schemas that llama.cpp can surely make a parser for."""
-    yield inputs
+    # Its parsers find no arguments in a schema that combines others.
+    yield _outlined(inputs, lambda schema: any(key in schema for key in COMBINING))
     if inputs.tools or inputs.schema:
-        functions = [each["function"] for each in inputs.tools]
-        tools = [Tool(each["name"], "", json.dumps(outline(each["parameters"]))) for each in functions]
-        yield replace(
-            inputs,
-            tools=shaped_tools(tools),
-            schema=inputs.schema and json.dumps(outline(json.loads(inputs.schema))),
-            variables=({"tools": inputs.tools} if tools else {}) | inputs.variables,
-        )
+        schema = inputs.schema and json.dumps(outline(json.loads(inputs.schema)))
+        yield replace(_outlined(inputs, lambda _: True), schema=schema)
+
+
+def _outlined(inputs: Inputs, is_wanted: Callable[[dict[str, Any]], bool]) -> Inputs:
+    """The parser gets the outlines of those tools' schemas, and the template still gets them whole."""
+    tools = [
+        shaped_tools([Tool(each["function"]["name"], "", json.dumps(outline(schema)))])[0]
+        if is_wanted(schema := each["function"]["parameters"])
+        else each
+        for each in inputs.tools
+    ]
+    if tools == inputs.tools:
+        return inputs
+    return replace(inputs, tools=tools, variables={"tools": inputs.tools} | inputs.variables)
