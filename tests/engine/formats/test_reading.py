@@ -242,3 +242,9 @@ def test_the_name_of_an_argument_can_come_a_byte_at_a_time():
     request = request_for(tools=Tools((Tool("f", "", '{"properties": {"名": {"type": "integer"}}}'),)))
     reply = read(real_format(GEMMA), request, "<|tool_call>call:f{名:1}<tool_call|>")
     assert parsed(reply)[2] == [("f", {"名": 1})]
+
+
+def test_no_branch_of_a_union_takes_arguments_that_it_does_not_name():
+    request = request_for(tools=Tools((Tool("weather", "", json.dumps({"anyOf": [_CITY]})),)))
+    begun = '<tool_call>\n{"name": "weather", "arguments": {"city": "Rome"'
+    assert refuses(real_format(HERMES), request, begun, ",")

@@ -300,6 +300,9 @@ class Grammar:
 
 
 def _simple(node: Node) -> str:
+    if (node.kind, node.text) == ("characters", "[^:}]"):
+        # Gemma's bare key. After a quote, its parser would wait for the closing one.
+        return r"""/[^:}"'\s][^:}]*/"""
     if node.kind == "characters":
         inner = re.sub(r"\\.|[\[/&~\s]", _escaped, node.text[1:-1])
         return f"/[{inner}]{_times(node)}/"

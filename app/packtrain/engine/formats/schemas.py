@@ -12,7 +12,11 @@ _IN_FULL = "x-packtrain-in-full"
 
 def closed(schema: dict[str, Any]) -> dict[str, Any]:
     """The schema without properties that it neither names nor allows. A model would invent no end of them."""
-    parts = list(_parts(result := copy.deepcopy(schema)))
+    result = copy.deepcopy(schema)
+    # Those that `spelled_out` repeats would keep the branches open.
+    if (combined := _combined_properties(result)) and result.get("properties") == combined:
+        del result["properties"]
+    parts = list(_parts(result))
     objects = [each for each in parts if _mapping(each.get("properties"))]
     if any("allOf" in each for each in parts) or any(_WIDENING & each.keys() for each in objects):
         return schema
@@ -31,16 +35,9 @@ def spelled_out(parameters: dict[str, Any]) -> dict[str, Any]:
     if (target := _followed(parameters, parameters)) is not parameters:
         parameters = {key: each for key, each in (target | parameters).items() if key != "$ref"}
     result = copy.deepcopy(parameters)
-    ways: dict[str, list[dict[str, Any]]] = {}
-    for branch in (each for key in COMBINING for each in _list(result.get(key))):
-        for name, wanted in properties_of(_followed(branch, result), result).items():
-            if wanted not in ways.setdefault(name, []):
-                ways[name].append(wanted)
-    own = _mapping(result.get("properties"))
-    if more := {name: each for name, each in ways.items() if name not in own}:
-        result["properties"] = own | {
-            name: {"anyOf": each} if each[1:] else each[0] for name, each in more.items()
-        }
+    if combined := _combined_properties(result):
+        own = _mapping(result.get("properties"))
+        result["properties"] = own | {name: each for name, each in combined.items() if name not in own}
     for part in _parts(result):
         if part.get("type") == "array":
             part.setdefault("items", {})
@@ -87,6 +84,16 @@ def outline(schema: dict[str, Any]) -> dict[str, Any]:
 def in_full(part: dict[str, Any], document: dict[str, Any]) -> dict[str, Any]:
     """A part of a schema or of its outline, with the definitions that it may refer to."""
     return _mapping(part[_IN_FULL]) if _IN_FULL in part else _definitions(document) | part
+
+
+def _combined_properties(schema: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Those of the schemas that it combines."""
+    ways: dict[str, list[dict[str, Any]]] = {}
+    for branch in (each for key in COMBINING for each in _list(schema.get(key))):
+        for name, wanted in properties_of(_followed(branch, schema), schema).items():
+            if wanted not in ways.setdefault(name, []):
+                ways[name].append(wanted)
+    return {name: {"anyOf": each} if each[1:] else each[0] for name, each in ways.items()}
 
 
 def _followed(schema: object, document: dict[str, Any]) -> dict[str, Any]:
