@@ -248,3 +248,11 @@ def test_no_branch_of_a_union_takes_arguments_that_it_does_not_name():
     request = request_for(tools=Tools((Tool("weather", "", json.dumps({"anyOf": [_CITY]})),)))
     begun = '<tool_call>\n{"name": "weather", "arguments": {"city": "Rome"'
     assert refuses(real_format(HERMES), request, begun, ",")
+
+
+def test_an_argument_can_refer_to_the_whole_schema():
+    near = {"near": {"type": "array", "items": {"$ref": "#"}}}
+    schema = json.dumps(_CITY | {"properties": _CITY["properties"] | near})
+    text = f'</think>{QWEN_START}Rome\n</parameter>\n<parameter=near>\n[{{"city": "Ostia"}}]{QWEN_END}'
+    reply = read(real_format(QWEN), request_for(tools=Tools((Tool("weather", "", schema),))), text)
+    assert parsed(reply)[2] == [("weather", {"city": "Rome", "near": [{"city": "Ostia"}]})]

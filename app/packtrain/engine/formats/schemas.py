@@ -1,6 +1,8 @@
 """What we need to know of a JSON schema, which may be malformed in any way."""
 
 import copy
+import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +10,7 @@ from typing import Any
 _WIDENING = {"anyOf", "oneOf", "$ref", "patternProperties", "minProperties"}
 COMBINING = ("allOf", "anyOf", "oneOf")
 _IN_FULL = "x-packtrain-in-full"
+_INTO_DOCUMENT = re.compile(r'"\$ref": "#(?="|/(?!\$defs/|definitions/))')
 
 
 def closed(schema: dict[str, Any]) -> dict[str, Any]:
@@ -72,9 +75,11 @@ def choices_of(schema: dict[str, Any]) -> list[Any]:
 
 def outline(schema: dict[str, Any]) -> dict[str, Any]:
     """As much of an object's schema as llama.cpp is sure to take. `in_full` gives the rest back."""
-    definitions = _definitions(schema)
     properties = {
-        name: {"type": "string" if "string" in types_of(wanted) else "object", _IN_FULL: definitions | wanted}
+        name: {
+            "type": "string" if "string" in types_of(wanted) else "object",
+            _IN_FULL: in_full(wanted, schema),
+        }
         for name, wanted in properties_of(schema, schema).items()
     }
     required = [each for each in _list(schema.get("required")) if isinstance(each, str)]
@@ -83,7 +88,15 @@ def outline(schema: dict[str, Any]) -> dict[str, Any]:
 
 def in_full(part: dict[str, Any], document: dict[str, Any]) -> dict[str, Any]:
     """A part of a schema or of its outline, with the definitions that it may refer to."""
-    return _mapping(part[_IN_FULL]) if _IN_FULL in part else _definitions(document) | part
+    if _IN_FULL in part:
+        return _mapping(part[_IN_FULL])
+    alone = _definitions(document) | part
+    if part == document or not _INTO_DOCUMENT.search(json.dumps(alone)):
+        return alone
+    # On its own, the part would take "#" for itself.
+    whole = {key: each for key, each in document.items() if key not in _definitions(document)}
+    alone["$defs"] = _mapping(alone.get("$defs")) | {_IN_FULL: whole}
+    return _mapping(json.loads(_INTO_DOCUMENT.sub(rf"\g<0>/$defs/{_IN_FULL}", json.dumps(alone))))
 
 
 def _combined_properties(schema: dict[str, Any]) -> dict[str, dict[str, Any]]:
