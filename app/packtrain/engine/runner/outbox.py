@@ -1,7 +1,8 @@
 """Sends a fast reply's tokens a few at a time, since each write wakes the gate and slows the next token."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from packtrain.protocol.framing import Message
 from packtrain.protocol.runner import Token
@@ -31,3 +32,28 @@ class Outbox:
         if self._held:
             self._send(*self._held)
             self._held, self._sent_at = [], self._clock()
+
+
+class Post:
+    """Sends the messages of all replies, for one thread."""
+
+    def __init__(self, send: Callable[..., object]) -> None:
+        self._send = send
+        self._held: list[Message] | None = None
+
+    def send(self, message: Message) -> None:
+        if self._held is None:
+            self._send(message)
+        else:
+            self._held.append(message)
+
+    @contextlib.contextmanager
+    def in_one_write(self) -> Iterator[None]:
+        held: list[Message] = []
+        self._held = held
+        try:
+            yield
+        finally:
+            self._held = None
+            if held:
+                self._send(*held)

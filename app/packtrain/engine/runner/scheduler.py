@@ -13,6 +13,7 @@ from packtrain.engine.native.attention_cache import Steps
 from packtrain.engine.native.model import EngineModel
 from packtrain.engine.runner.cache.tiers import is_meant
 from packtrain.engine.runner.guards import Guards
+from packtrain.engine.runner.outbox import Post
 from packtrain.engine.runner.preparation import Prepared, Preparer
 from packtrain.engine.runner.request_queue import RequestQueue
 from packtrain.engine.runner.slots import Slots
@@ -52,14 +53,13 @@ _Notice = Turn | Prepared | Hold | SaveState | _Written | Stop | Forget
 class Scheduler:
     """Serves one loaded model. Any thread may call `take`; all else is done in `run`, between steps."""
 
-    def __init__(
-        self, load: Load, llama: EngineModel, guards: Guards, send: Callable[[ReplyPart], object]
-    ) -> None:
+    def __init__(self, load: Load, llama: EngineModel, guards: Guards, send: Callable[..., object]) -> None:
         self._guards = guards
-        self._send = send
+        post = Post(send)
+        self._send = post.send
         self._inbox: queue.SimpleQueue[_Notice] = queue.SimpleQueue()
         self._preparer = Preparer(llama, self._inbox.put)
-        self._slots = slots = Slots(load, llama, guards, self._end, self._wait_again)
+        self._slots = slots = Slots(load, llama, guards, post, self._end, self._wait_again)
         # Half of a batch is always left for prompts.
         most_slots = min(load.plan.options.slots, max(1, llama.n_batch // 2))
         self._queue = RequestQueue(

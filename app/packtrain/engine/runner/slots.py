@@ -15,6 +15,7 @@ from packtrain.engine.runner.cache.sequence import Caller
 from packtrain.engine.runner.cache.tiers import Tiers, fingerprint_of
 from packtrain.engine.runner.flights import Flights
 from packtrain.engine.runner.guards import Guards
+from packtrain.engine.runner.outbox import Post
 from packtrain.engine.runner.reply import NotNumbersError
 from packtrain.engine.runner.slot import Slot
 from packtrain.engine.runner.step_times import StepTimes
@@ -42,11 +43,13 @@ class Slots:
         load: Load,
         llama: EngineModel,
         guards: Guards,
+        post: Post,
         on_end: Callable[[Turn, PacktrainError | None], None],
         on_pause: Callable[[Turn], None],
     ) -> None:
         self._llama = llama
         self._guards = guards
+        self._post = post
         self._on_end = on_end
         self._on_pause = on_pause
         self._times = StepTimes(load)
@@ -99,7 +102,8 @@ class Slots:
         else:
             has_worked = self._launch(step.parts)
         if self.flights.can_land(0 if has_worked else LONGEST_WAIT_S):
-            self._land()
+            with self._post.in_one_write():
+                self._land()
         seconds = time.perf_counter() - started
         self._batcher.note(step, seconds)
         if step.long and (not step.parts or step.long.sequence.length != read):
