@@ -12,6 +12,7 @@ from packtrain.planning import planner
 from packtrain.planning.search import capacity
 from packtrain.planning.values.plan import Placement
 from packtrain.protocol.runner import ChatMessage, Generate
+from packtrain.system.tasks import cancel
 from packtrain.units import MB
 from tests.faults.counting_model import counted, unseen_copy, write_counting_model
 from tests.support.computers import children_in_role
@@ -106,9 +107,17 @@ async def test_the_users_load_does_not_cut_a_reply_that_is_being_recovered(node,
     assert await reply == counted(50) and node.manager.name == choice
 
 
-async def test_a_load_that_fails_leaves_the_chat_its_model(node, models):
+async def test_a_load_that_is_cancelled_or_fails_leaves_the_chat_its_model(node, models):
     await load(node, models["A"], **LEAN)
-    planned = await node.manager.plan("B", Placement(**LEAN))
+    planned, begun = await node.manager.plan("B", Placement(**LEAN)), asyncio.Event()
+    loading = asyncio.create_task(node.manager.load(planned, begun.set))
+    await begun.wait()
+    chatting = asyncio.create_task(node.chat.send("Count.", greedy(3)))
+    await eventually(lambda: node.manager.current.is_busy)
+    await cancel(loading)
+    assert (await chatting).tokens == 3 and last_reply(node).model == "A"
+    assert not events_of(node, Recovering)
+
     node.manager.policy.patience_s = 0
     models["B"].write_bytes(b"GGUF")
     with pytest.raises(PacktrainError):

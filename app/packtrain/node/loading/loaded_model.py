@@ -209,6 +209,8 @@ class LoadedModel:
             async with self._changing:
                 if self.runner:
                     return ""
+            if self.is_closed:  # the load that it waited for has failed
+                raise UnloadedError
             fault = self._keeper.loss
             with self._settling():
                 model = await self._recover(reply.request.scope, since)

@@ -105,8 +105,8 @@ class RunnerKeeper:
         """Without `eject`, a runner on another computer stays loaded there."""
         runner = self.runner
         self._forget(reason)
-        await self._listening.close()
         try:
+            await self._listening.close()
             if runner and eject and isinstance(runner.session.stream, HostedLink):
                 await runner.session.stream.eject(eject)
         finally:

@@ -1,10 +1,14 @@
 """One reload for however many requests need it."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
+from packtrain.errors import PacktrainError
 from packtrain.system.tasks import cancel
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -28,6 +32,7 @@ class SharedReload(Generic[T]):
             while self._task and not self._task.done():
                 await asyncio.wait([self._task])
             self._task = asyncio.create_task(reload())
+            self._task.add_done_callback(_note_failure)
             return await asyncio.shield(self._task)
         finally:
             self._waiting -= 1
@@ -37,3 +42,9 @@ class SharedReload(Generic[T]):
     def cancel_if_abandoned(self) -> None:
         if self._task and not self._waiting:
             self._task.cancel()
+
+
+def _note_failure(task: asyncio.Task[Any]) -> None:
+    """The request that began it may have gone."""
+    if not task.cancelled() and (error := task.exception()) and not isinstance(error, PacktrainError):
+        log.error("A reload failed", exc_info=error)
