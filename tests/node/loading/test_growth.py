@@ -39,6 +39,11 @@ def growths(node):
     return [(each.from_tokens, each.to_tokens) for each in events_of(node, ContextGrowing)]
 
 
+def waits_to_grow(node):
+    model = node.manager.current
+    return any(each.needed_tokens > model.context.length for each in model._replies)
+
+
 async def test_it_grows_in_mid_reply_and_for_a_prompt_wherever_the_model_runs(node, computer, tmp_path):
     await borrow(node, desk := computer("desk"))
     for kind, split, where in (
@@ -92,13 +97,25 @@ async def test_it_grows_no_further_than_the_user_or_the_pool_allows(node, model)
     assert growths(node) == [(256, status.longest_context)]
 
 
+async def test_stop_ends_a_reply_that_waits_to_grow_and_it_can_go_on(node, model):
+    await load(node, model, first_context=256)
+    async with node.manager.residents.turn():
+        reply = asyncio.create_task(node.chat.send("Count.", greedy(300)))
+        await eventually(lambda: waits_to_grow(node))
+        await node.chat.stop_and_wait()
+    done = await reply
+    assert done.ending == "stopped" and done.prompt_tokens + done.tokens >= 256 and not growths(node)
+    done_after = await node.chat.resume(greedy(20))
+    assert last_reply(node).tokens == counted(done.tokens + done_after.tokens) and growths(node)
+
+
 async def test_a_length_that_the_user_fixes_while_a_reply_waits_to_grow_stands(node, model):
     await load(node, model, first_context=256)
     planned = await node.manager.plan(str(model), Placement(threads=1, context_length=512))
     async with node.manager.residents.turn():
         loading = asyncio.create_task(node.manager.load(planned))
         reply = asyncio.create_task(ask(node, 5, 600))
-        await eventually(lambda: any(each.needed_tokens > 256 for each in node.manager.current._replies))
+        await eventually(lambda: waits_to_grow(node))
     await loading
     tokens = await reply
     assert 256 < len(tokens) < 512 and tokens == counted(len(tokens)) and not growths(node)

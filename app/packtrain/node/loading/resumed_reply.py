@@ -54,6 +54,7 @@ class ResumedReply:
 
     async def events(self) -> AsyncGenerator[ReplyEvent | RecoveryEnded, None]:
         model, ending = self._model, replace(STOPPED, ending="max_tokens")
+        done: Done | None = None
         try:
             while len(self.tokens) != self.request.sampling.max_tokens:
                 if not (runner := model.runner):
@@ -88,7 +89,7 @@ class ResumedReply:
                     ending = done
                     break
         except StoppedError:
-            ending = STOPPED
+            ending = replace(done or STOPPED, ending="stopped")  # with what a full context held back
         first_token_s = self._first_token_s or ending.first_token_s
         yield replace(ending, tokens=len(self.tokens), first_token_s=first_token_s)
 
