@@ -39,7 +39,7 @@ CHOICES = {
         "Qwen3.5 4B": ("Q6_K", 32768, 4, ON_DESK),
         # A longer context would bring in the MacBook and the Wi-Fi.
         "Qwen3.5 9B": ("Q4_K_M", 16384, 4, ON_DESK),
-        "Gemma 4 26B-A4B": ("UD-IQ4_XS", 8192, 1, MAC_AND_DESK),
+        "Gemma 4 26B-A4B": ("UD-IQ4_XS", 16384, 4, MAC_AND_DESK),
         "Qwen3.6 35B-A3B": ("UD-Q3_K_M", 8192, 2, MAC_AND_DESK),
         "Qwen3.8 27B": ("UD-IQ4_XS", 8192, 2, MAC_AND_DESK),
     },
@@ -47,9 +47,9 @@ CHOICES = {
         "Qwen3.5 2B": ("Q8_0", 32768, 8, ON_DESK),
         "Qwen3.5 4B": ("Q8_0", 32768, 4, ON_DESK),
         "Qwen3.5 9B": ("Q6_K", 32768, 8, ON_DESK),
-        "Gemma 4 26B-A4B": ("UD-Q4_K_M", 8192, 1, MAC_AND_DESK),
+        "Gemma 4 26B-A4B": ("UD-Q4_K_M", 4096, 2, MAC_AND_DESK),
         "Qwen3.6 35B-A3B": ("UD-IQ4_XS", 32768, 4, MAC_AND_DESK),
-        "Qwen3.8 27B": ("UD-Q4_K_M", 8192, 2, MAC_AND_DESK),
+        "Qwen3.8 27B": ("UD-Q4_K_M", 4096, 2, MAC_AND_DESK),
     },
     "MacBook and 24 GB": {
         "Qwen3.5 2B": ("Q8_0", 32768, 8, ON_DESK),
@@ -65,9 +65,9 @@ CHOICES = {
         "Qwen3.5 4B": ("Q8_0", 32768, 4, ON_OWN_CARD),
         "Qwen3.5 9B": ("Q6_K", 32768, 8, ON_OWN_CARD),
         "Gemma 4 26B-A4B": ("UD-Q4_K_M", 16384, 1, BOTH_CARDS_AND_RAM),
-        "Qwen3.6 35B-A3B": ("UD-Q4_K_M", 8192, 2, BOTH_CARDS_AND_RAM),
+        "Qwen3.6 35B-A3B": ("UD-Q4_K_M", 8192, 4, BOTH_CARDS_AND_RAM),
         # Q4_K_M would put dense layers in RAM, or have a short context.
-        "Qwen3.8 27B": ("UD-IQ4_XS", 16384, 2, BOTH_CARDS),
+        "Qwen3.8 27B": ("UD-IQ4_XS", 32768, 2, BOTH_CARDS),
     },
     "MacBook and 8 GB with its RAM": {
         "Gemma 4 26B-A4B": ("UD-Q4_K_M", 16384, 1, DESK_AND_ITS_RAM),

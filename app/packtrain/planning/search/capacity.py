@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from packtrain.planning.cost.budget import with_headroom
 from packtrain.planning.cost.memory import shortfalls
-from packtrain.planning.cost.pace import WORKLOADS, seconds_for
+from packtrain.planning.cost.pace import WORKLOADS, Pace
 from packtrain.planning.search.layout_picker import LayoutPicker
 from packtrain.planning.values.computers import Device
 from packtrain.planning.values.plan import Memory, Plan
@@ -74,11 +74,15 @@ class _Growth:
         larger = same if self._has_room(same) else self._picker.fastest(context, slots)
         if not larger or not self._has_room(larger) or not self._spares_ram(larger):
             return None
-        least = self._least
-        is_as_fast = all(
-            seconds_for(larger, each) <= AS_FAST * seconds_for(least, each) for each in WORKLOADS.values()
-        )
+        ours, least = self._pace(larger), self._pace(self._least)
+        is_as_fast = all(ours.seconds(each) <= AS_FAST * least.seconds(each) for each in WORKLOADS.values())
         return larger if is_as_fast else None
+
+    def _pace(self, plan: Plan) -> Pace:
+        """Unless prompts are the goal, a split's balance is not worth a shorter context."""
+        if self._picker.request.placement.goal == "prompt":
+            return Pace(1 / plan.cost.tokens_per_s, 1 / plan.cost.long_prompt_tokens_per_s)
+        return self._picker.in_whole_batches(plan).total
 
     def _has_room(self, plan: Plan) -> bool:
         """Where even the least plan leaves no headroom, half of what it leaves will do."""

@@ -10,7 +10,7 @@ from packtrain.planning.cost.budget import with_headroom
 from packtrain.planning.cost.memory import memory_by_device, shortfalls
 from packtrain.planning.cost.offload import prompt_gpu
 from packtrain.planning.cost.pace import WORKLOADS, Workload
-from packtrain.planning.cost.speed import break_down, pace_for, predict
+from packtrain.planning.cost.speed import Breakdown, break_down, pace_for, predict
 from packtrain.planning.search.layouts import split_layouts, spread_layout
 from packtrain.planning.search.request import MAX_BATCH, PlanRequest, bias_against
 from packtrain.planning.search.tuning import fastest_tuning, lean_tuning
@@ -72,10 +72,11 @@ class LayoutPicker:
         # What a dry run has needed beyond our figures, each lane might need again.
         if any(each.excess_bytes for each in plan.layout.devices):
             return 0
-        runner = self.request.site(plan.layout.runs_on)
-        return break_down(self._model, runner, plan.layout, PROFILE_BATCH).pipeline.best_lanes(
-            plan.options.slots
-        )
+        return self.in_whole_batches(plan).pipeline.best_lanes(plan.options.slots)
+
+    def in_whole_batches(self, plan: Plan) -> Breakdown:
+        runner, batch = self.request.site(plan.layout.runs_on), max(plan.options.batch, PROFILE_BATCH)
+        return break_down(self._model, runner, plan.layout, batch)
 
     def fits(self, context: int) -> bool:
         """Whether any plan fits. This is quicker than `fastest`."""
