@@ -28,6 +28,14 @@ def test_a_model_is_not_pushed_off_the_gpu_to_keep_an_idle_one():
     assert (layers_of(plan), leaving) == ([("local/CUDA0", 16)], ("idle",))
 
 
+def test_the_chats_model_stays_while_both_fit_at_all():
+    chosen = Resident("chat", {"local/CUDA0": 9 * GB}, is_chosen=True)
+    idle = Resident("idle", {"local/CPU": GB})
+    plan, leaving = planned(pool(MODEL, local=[gpu(12), cpu(64)]), chosen, idle)
+    assert not leaving and plan.memory["local/CPU"].weights > 3 * GB
+    assert planned(pool(MODEL, local=[gpu(12), cpu(2)]), chosen)[1] == ("chat",)
+
+
 def test_it_takes_a_shorter_context_to_keep_one():
     sites = pool(MODEL, local=[gpu(12), cpu(64)])
     plan, leaving = planned(sites, on_gpu("idle", 4))

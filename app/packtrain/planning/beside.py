@@ -30,6 +30,8 @@ class Resident(Struct, frozen=True):
     taken_bytes: dict[str, int]
     # A stock server takes one connection at a time, so a model has all of it.
     servers: tuple[str, ...] = ()
+    # The chat's. It stays if both fit at all, however slow that makes the other.
+    is_chosen: bool = False
 
     def taken_of(self, sites: tuple[Site, ...]) -> Counter[str]:
         whole = {each.id: each.total_bytes for each in devices_of(sites) if each.node in self.servers}
@@ -43,15 +45,17 @@ def plan_beside(
 
     The sites are as they would be with none of them loaded. The first has the strongest claim to stay.
     """
-    plan = alone = make_plan(model, sites, placement)
+    plan = best = make_plan(model, sites, placement)
     kept = Counter[str]()
-    for resident in residents[: MOST_MODELS - 1] if not alone.refusal else ():
+    for resident in residents[: MOST_MODELS - 1] if not plan.refusal else ():
         taken = kept + resident.taken_of(sites)
         try:
             beside = make_plan(model, _without(sites, taken), _with_less_memory(placement, taken))
         except PacktrainError:
             continue
-        if not beside.refusal and is_nearly_as_good(beside, alone):
+        if resident.is_chosen and not beside.refusal:
+            best = beside
+        if not beside.refusal and is_nearly_as_good(beside, best):
             plan, kept = beside, taken
     return plan
 

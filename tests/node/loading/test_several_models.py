@@ -49,9 +49,9 @@ def loaded(node):
 
 async def test_the_one_used_longest_ago_makes_room_and_the_chat_keeps_its_model(node, models):
     limit = await room_for(node, models["A"], 2)
-    serving = Serving(node, Placement(local_memory=limit, **LEAN))
+    serving = Serving(node, Placement(**LEAN))
     await load(node, models["A"], "", local_memory=limit, **LEAN)
-    # The chat's model is the oldest, and stays. Three requests make one load.
+    # The chat's model is the oldest and stays, and its limit covers all. Three requests make one load.
     assert await asyncio.gather(*(written(events_from(serving, "B")) for _ in range(3))) == [counted(3)] * 3
     assert (loaded(node), len(children_in_role("runner"))) == ("AB", 2)
     await written(events_from(serving, "C"))

@@ -107,7 +107,7 @@ class ModelManager:
 
     @property
     def name(self) -> str:
-        return self.current.header.name if self.current else ""
+        return self.residents.chosen_name
 
     @property
     def state(self) -> ModelState:
@@ -142,7 +142,8 @@ class ModelManager:
     ) -> PoolSnapshot:
         """The pool as a load of this model would find it. For a program's, the chosen one makes room last."""
         loaded = self.residents.loaded(favours_chosen=for_program)
-        return await self.snapshots.take_snapshot(model, placement, loaded, everyone=everyone)
+        snapshot = await self.snapshots.take_snapshot(model, placement, loaded, everyone=everyone)
+        return snapshot.keeping(self.name) if for_program else snapshot
 
     async def plan(
         self, model: FoundModel | str, placement: Placement, *, for_program: bool = False

@@ -230,6 +230,7 @@ class Recovery:
             # It has been hashed since, and that is how other computers know it.
             model = await self.models.library.open(Path(model.paths[0]), model.header.name)
         snapshot = await self.snapshots.take_snapshot(model, self.placement, self.residents.loaded())
+        snapshot = snapshot.keeping(self.residents.chosen_name)
         return snapshot.allowing_for(self.request.excess)
 
 

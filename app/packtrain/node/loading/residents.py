@@ -39,6 +39,10 @@ class Residents:
         """Those that are loaded, are being loaded, or will be for their next request."""
         return [each for each in self._models if not each.is_closed]
 
+    @property
+    def chosen_name(self) -> str:
+        return self.chosen.header.name if self.chosen and not self.chosen.is_closed else ""
+
     def named(self, name: str) -> "LoadedModel | None":
         return next((each for each in self.models if each.header.name == name), None)
 

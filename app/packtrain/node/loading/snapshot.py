@@ -76,6 +76,11 @@ class PoolSnapshot(Struct, frozen=True):
         )
         return replace(self, sites=tuple(sites))
 
+    def keeping(self, chosen: str) -> "PoolSnapshot":
+        """For a load that the user did not ask for, beside their chosen model of that name."""
+        residents = (replace(each, is_chosen=each.name == chosen) for each in self.residents)
+        return replace(self, residents=tuple(residents))
+
     def first_plan(self, placement: Placement) -> Plan:
         """As `plan`, but unlike a recovery it does not do without a server that was asked for by name."""
         for name, problem in self.absent:

@@ -115,6 +115,7 @@ class Serving:
             )
             placement = self._placement or placements.last_choice(model.header)
         self._remember_loaded()
+        placement = self._within_owners_limit(placement)
         planned = await self._node.manager.plan(model, placement, for_program=True)
         if earlier and earlier.context_length > planned.plan.options.context_length:
             # It would only have to grow again.
@@ -124,6 +125,12 @@ class Serving:
             if not plan.refusal and snapshot.displaces_no_more(plan, planned.plan, placement):
                 return planned._replace(plan=plan)
         return planned
+
+    def _within_owners_limit(self, placement: Placement) -> Placement:
+        """The limit that the chosen model was given covers those that programs load beside it."""
+        chosen = self._node.manager.current
+        limits = placement.local_memory, chosen.recovery.placement.local_memory if chosen else None
+        return replace(placement, local_memory=min(filter(None, limits), default=None))
 
     def _remember_loaded(self) -> None:
         for model in sorted(self._node.manager.residents.models, key=lambda each: each.used_at):
