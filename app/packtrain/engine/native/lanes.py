@@ -38,7 +38,7 @@ class Lane:
     def decode(self, batch: Any, *, may_set_aside: bool) -> int:
         """As `llama_decode`. If it leaves something `awaited`, `finish` must come before its next batch."""
         if not may_set_aside:
-            return int(llama_cpp.llama_decode(self.context, batch))
+            return self._compute(batch)
         self._thread = self._thread or start_thread(self._serve)
         self._orders.put(batch)
         return self._results.get()
@@ -50,12 +50,17 @@ class Lane:
             if result := self._results.get():
                 raise RuntimeError(f"llama_decode returned {result}")
             self.awaited = None
+
+    def _compute(self, batch: Any) -> int:
+        result: int = llama_cpp.llama_decode(self.context, batch)
+        # Neither another lane nor a copy of state would wait for this computer's GPU. No lender is awaited.
         llama_cpp.llama_synchronize(self.context)
+        return result
 
     def _serve(self) -> None:
         _this_thread.lane = self
         while True:
-            self._results.put(llama_cpp.llama_decode(self.context, self._orders.get()))
+            self._results.put(self._compute(self._orders.get()))
 
     def _set_aside(self, name: str, awaited: Future[bytes]) -> None:
         # Any sooner, and the batch would have more to do with the memory after another had changed it.

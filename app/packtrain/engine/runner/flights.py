@@ -125,7 +125,7 @@ class Flights:
         """Ends the oldest flight, once it can land. The model's logits are then that one's."""
         self._expect(0)
         flight = self._flying.popleft()
-        if flight.has_logits or not self._pipeline:
+        if flight.has_logits:
             with engine_errors_explained(_FAILURE):
                 flight.lane.finish()
             self._llama.answering = flight.lane.context
