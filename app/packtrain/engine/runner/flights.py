@@ -111,6 +111,7 @@ class Flights:
         may_set_aside = bool(self._pipeline and flight.has_logits and (self._flying or not is_alone))
         with engine_errors_explained(_FAILURE):
             if not self._memory.decode(runs, lane, may_set_aside=may_set_aside):
+                self._expect(0)
                 return False
         if lane.awaited:
             flight.awaited.append(lane.awaited)
@@ -136,7 +137,8 @@ class Flights:
         return Landing(flight, now - started, (after[0] - before[0], after[1] - before[1]))
 
     def _expect(self, more_s: float) -> None:
-        self._guards.watchdog.expect(more_s + sum(each.predicted_s for each in self._flying))
+        self._guards.watchdog.in_flight_s = more_s + sum(each.predicted_s for each in self._flying)
+        self._guards.watchdog.expect()
 
     def _is_free(self, lane: Lane) -> bool:
         return not any(each.lane is lane and each.has_logits for each in self._flying)

@@ -29,6 +29,8 @@ class Watchdog:
     def __init__(self, load: Load, remote: PlannedDevices, fail: Callable[[PacktrainError], object]) -> None:
         self._plan = plan = load.plan
         self.load_step_s = LEAST_LOAD_S + plan.cost.load_s
+        # The predicted time of all flights, behind which any step may have to wait.
+        self.in_flight_s = 0.0
         self._remote = remote
         self._fail = fail
         self._limit_s = self._left_s = 0.0
@@ -48,9 +50,9 @@ class Watchdog:
         """Something has happened, and the next thing is due within this time."""
         self._limit_s = self._left_s = seconds
 
-    def expect(self, predicted_s: float = 0) -> None:
-        """A step begins that should take about so long."""
-        self.feed(LEAST_S + PATIENCE * predicted_s)
+    def expect(self) -> None:
+        """A step begins."""
+        self.feed(LEAST_S + PATIENCE * self.in_flight_s)
 
     def _watch(self) -> None:
         # It counts its own looks, not the clock, so that time spent asleep is not held against anyone.
