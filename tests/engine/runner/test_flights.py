@@ -15,7 +15,7 @@ from packtrain.engine.native.lanes import Lane
 from packtrain.engine.runner import loading
 from packtrain.planning.values.plan import Rule, Stage
 from packtrain.protocol.framing import Progress
-from packtrain.protocol.runner import Token
+from packtrain.protocol.runner import LimitCache, Token
 from tests.support.chat_models import FAMILIES, chat_model, words
 from tests.support.computers import children_in_role
 from tests.support.nodes import borrow, load
@@ -118,6 +118,25 @@ async def test_a_checkpoint_between_pieces_in_flight_serves_a_later_prompt(node,
 
     assert written.done.reused_tokens >= 200
     await check_against_cold(session, request, written)
+
+
+async def test_a_reply_that_gives_way_with_a_token_in_flight_is_not_read_again(node, links):
+    _, _, session = await split(node, links, "hybrid", parallel=2)
+    for each in links:
+        each.most_s = 0
+    # Saved state would count as well.
+    session.stream.send(LimitCache(0))
+    before, events = links[0].returned_bytes, []
+    first = asyncio.create_task(write(session, asking(tokens(4), 60, scope="greedy")))
+    request = asking(tokens(30, 1), 60, scope="greedy")
+    second = asyncio.create_task(write(session, request, events=events))
+    await eventually(lambda: any(isinstance(each, Token) for each in events))
+
+    replies = [await write(session, asking(tokens(4, 2), 1, scope="newcomer")), await first, await second]
+
+    passed = (links[0].returned_bytes - before) / (Sizes.width * 4)
+    assert passed < sum(each.done.prompt_tokens + each.done.tokens for each in replies) + 15
+    await check_against_cold(session, request, replies[-1])
 
 
 async def test_earlier_stages_run_ahead_of_a_stalled_one_but_not_far_and_stop_is_heard(node, links, servers):

@@ -83,6 +83,14 @@ class Slots:
             self.cache.release(slot.sequence)
 
     def pause(self, slot: Slot) -> None:
+        """Logits in flight land first: a recurrent state or a window could not go back for them."""
+        while not slot.unread and slot in self.busy:
+            if self.flights.can_land(LONGEST_WAIT_S):
+                self._land()
+        if slot in self.busy:
+            self._give_back(slot)
+
+    def _give_back(self, slot: Slot) -> None:
         turn = slot.turn
         self.release(turn)
         turn.outbox.flush()
@@ -202,7 +210,7 @@ class Slots:
         is_blamed = turn.false_starts > (1 if len(self.busy) == 1 else MOST_FALSE_STARTS)
         self.cache.wipe()
         for slot in list(self.busy):
-            self.pause(slot)
+            self._give_back(slot)
         if is_blamed:
             self._on_end(turn, error)
 
