@@ -38,6 +38,15 @@ PATCHES = {
         "::add_parser(common_peg_parser_variant parser) {": "packtrain::rules.add(0);",
         "seq->children.begin(), seq->children.end());": "packtrain::rules.add(8 * flattened.size());",
         "choice->children.begin(), choice->children.end());": "packtrain::rules.add(8 * flattened.size());",
+        # An argument that no schema names keeps its quotes. Qwen's templates write True, False and None.
+        "const common_chat_schema & node, bool raw) {": r"""
+            if (node.source.rfind("{\"title\":\"packtrain:any-json\"", 0) == 0) {
+                auto value = negate(literal("\"")) +
+                    add(common_peg_schema_parser{p.id(), name, doc, &node, raw});
+                auto python = gbnf(literal("True") | literal("False") | literal("None"), "unwritten");
+                bool is_typed = node.source.find("x-packtrain-untyped") == std::string::npos;
+                return is_typed ? value : (value | python);
+            }""",
         "    // Execute parser": "packtrain::step_guard step(packtrain::MOST_PARSE_DEPTH);",
     },
     "common/chat.cpp": {
@@ -48,6 +57,38 @@ PATCHES = {
             'if (inp["enable_thinking"].is_null()) '
             'ctx.set_val("enable_thinking", jinja::mk_val<jinja::value_undefined>());'
         ),
+    },
+    # Calls may follow each other without a comma, as MiniMax M2's do.
+    "common/chat-auto-parser-generator.cpp": {
+        'p.trigger_rule("tool-call", format.section_start + p.space() + tool_choice +': (
+            "p.zero_or_more(p.space() + tool_choice) +"
+        ),
+    },
+    # The two stand-ins of engine/formats/schemas.py match any name. JSON counts only once its tag is closed.
+    "common/peg-parser.h": {"class common_peg_parser_builder {": "protected:"},
+    "common/chat-peg-parser.h": {
+        "{ return tag(TOOL_ARG_STRING_VALUE, p); }": r"""
+            bool is_any_json = false;
+            common_peg_parser any_name() { return chars("[^<>\"=(),\\r\\n]"); }""",
+        "tool_arg_name(const common_peg_parser & p) {": """
+            const auto * name = std::get_if<common_peg_literal_parser>(&arena_.get(p.id()));
+            is_any_json = name && name->literal == "packtrain:any-json";
+            const bool is_any = is_any_json || (name && name->literal == "packtrain:any-text");
+            // Until something follows it, a name may still become a longer one.
+            return atomic(tag(TOOL_ARG_NAME, is_any ? any_name() : p) + peek(any()));""",
+        " tool_arg(const common_peg_parser & p) {": """
+            if (is_any_json) {
+                is_any_json = false;
+                return atomic(tag(TOOL_ARG, p));
+            }""",
+    },
+    "common/parsers/minimax-m3.cpp": {
+        'const std::string close = NS + "</" + tag + ">";': """
+            if (tag.rfind("packtrain:any-", 0) == 0) {
+                auto open = p.tool_arg_open(NS + "<" + p.tool_arg_name(p.literal(tag)) + ">");
+                auto value = value_of(schema, rule_name, NS);
+                return p.rule(rule_name, p.tool_arg(open + value + "</" + p.any_name() + ">"));
+            }""",
     },
     # llguidance holds replies to their format. It needs each schema as it was given, and no GBNF.
     "common/json-schema.h": {"    virtual ~common_chat_schema() = default;": "std::string source;"},

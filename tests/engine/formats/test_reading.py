@@ -1,6 +1,7 @@
 """Replies: from tokens to pieces, and what the model is held to."""
 
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from packtrain.engine.formats.trimming import Trimming
 from packtrain.engine.native import chat
-from packtrain.protocol.runner import ChatMessage, Piece, RejectedError, Tool, Tools
+from packtrain.protocol.runner import ChatMessage, Piece, RejectedError, Tool, ToolCall, Tools
 from tests.support.scripted_model import ANSWER, CITY, REASONING, SCRIPTS
 from tests.support.template_calls import (
     HI,
@@ -256,3 +257,101 @@ def test_an_argument_can_refer_to_the_whole_schema():
     text = f'</think>{QWEN_START}Rome\n</parameter>\n<parameter=near>\n[{{"city": "Ostia"}}]{QWEN_END}'
     reply = read(real_format(QWEN), request_for(tools=Tools((Tool("weather", "", schema),))), text)
     assert parsed(reply)[2] == [("weather", {"city": "Rome", "near": [{"city": "Ostia"}]})]
+
+
+def tool_with(schema, **fields):
+    return request_for(tools=Tools((Tool("weather", "", json.dumps(schema)),), **fields))
+
+
+def as_written(form, request, *calls):
+    """The reply with calls of `weather` that have these arguments, as the template itself writes it."""
+    made = [ToolCall(f"c{n}", "weather", json.dumps(each)) for n, each in enumerate(calls)]
+    turn = ChatMessage("assistant", "", tuple(made), "Hm"), ChatMessage("tool", "Sun", call_id="c0")
+    whole = prompt_of(form, request_for(HI, *turn, tools=request.tools))
+    return whole[len(os.path.commonprefix([prompt_of(form, request), whole])) : whole.rindex("Sun")]  # noqa: RUF071
+
+
+TAGGED = {
+    QWEN: "</tool_call>",
+    "Qwen3-Coder": "</tool_call>",
+    "GLM-4.7-Flash": "</tool_call>",
+    "deepseek-ai-DeepSeek-V3.2": "function_calls>",
+    "MiniMax-M2": "</minimax:tool_call>",
+    "MiniMax-M3": "</tool_call>",
+}
+
+
+def arguments_read(name, request, *calls):
+    form = real_format(name)
+    text = "".join(as_written(form, request, *calls).rpartition(TAGGED[name])[:2])
+    return [arguments for _, arguments in parsed(read(form, request, text))[2]]
+
+
+@pytest.mark.parametrize("name", [each for each in TAGGED if each != "MiniMax-M3"])
+def test_an_open_schema_takes_arguments_that_it_does_not_name(name):
+    texts = {"city": "3 mules", "cit": '"Rome"', "city 名": "[1] and <b>", "long": LONG}
+    for schema, arguments in (
+        ({"type": "object"}, texts | {"days": 3, "sure": True, "tags": ["a", "b"], "near": {"a": [1]}}),
+        (_CITY | {"additionalProperties": True}, texts | {"days": 3.5}),
+        (_CITY | {"additionalProperties": {"type": "string"}}, {"city": "Rome", "zip": "123"}),
+        ({"additionalProperties": {"type": "integer"}}, {"a": 1, "b": 2}),
+    ):
+        request = tool_with(schema)
+        assert "packtrain" not in prompt_of(real_format(name), request)
+        assert arguments_read(name, request, arguments) == [arguments]
+
+
+def test_arguments_that_are_not_named_are_held_to_the_schema_too():
+    form, start = real_format(QWEN), "</think><tool_call>\n<function=weather>\n"
+    assert refuses(form, tool_with({"type": "object", "properties": {}}), f"{start}<", "p")
+    days = tool_with({"properties": {"days": {"type": "integer"}}, "additionalProperties": True})
+    assert refuses(form, days, f"{start}<parameter=days>\n", "x")
+    assert not refuses(form, days, f"{start}<parameter=day>\n", "x")
+    for others in ({"type": "integer"}, {"enum": ["new"]}):
+        assert refuses(form, tool_with({"additionalProperties": others}), f"{start}<parameter=a>\n", "x")
+
+
+@pytest.mark.parametrize("name", ["MiniMax-M2", "MiniMax-M3"])
+def test_one_name_can_start_with_another_and_a_value_have_several_types(name):
+    schema = {"properties": {"a": {"type": ["integer", "null"]}, "ab": {"type": "integer"}}}
+    assert arguments_read(name, tool_with(schema), {"ab": 1, "a": 2}) == [{"ab": 1, "a": 2}]
+
+
+@pytest.mark.parametrize("name", TAGGED)
+def test_several_calls_come_in_one_reply(name):
+    calls = [{"city": "Rome"}, {"city": "Oslo"}, {"city": "Bern"}]
+    assert arguments_read(name, tool_with(_CITY), *calls) == calls
+
+
+@pytest.mark.parametrize(
+    ("name", "required", "text", "reply"),
+    [
+        (SCRIPTS["Gemma 2"].template, True, "<tool_", ("", "")),
+        (SCRIPTS["Gemma 2"].template, False, "<think>Hm</thi", ("Hm", "")),
+        (SCRIPTS["Gemma 2"].template, False, "So<tool_", ("", "So")),
+        (SCRIPTS["Gemma 2"].template, False, "If a <", ("", "If a <")),
+        (LLAMA, True, '{"name": "wea', ("", "")),
+    ],
+)
+def test_a_mark_that_is_cut_off_is_not_shown(name, required, text, reply):
+    assert read(real_format(name), tool_with(_CITY, required=required), text, is_finished=False)[:2] == reply
+
+
+@pytest.mark.parametrize("odd", [False, "text", {"type": "string", "description": 1}, {"oneOf": 1}])
+def test_a_schema_that_the_template_cannot_print_leaves_calls_in_the_models_format(odd):
+    script, schema = SCRIPTS["gpt-oss"], {"properties": _CITY["properties"] | {"odd": odd}}
+    form, request = real_format(script.template), tool_with(schema)
+    assert "city?: string" in prompt_of(form, request)
+    assert parsed(read(form, request, script.words + script.call))[2] == [("weather", {"city": CITY})]
+
+
+def test_a_forced_call_ends_with_its_arguments():
+    form = real_format(SCRIPTS["Gemma 2"].template)
+    reading = reading_of(form, tool_with(_CITY, required=True, named="weather"))
+    pieces = reading.replay(
+        form.vocabulary.tokenize('<tool_call>\n{"name": "weather", "arguments": {"city": "}"')
+    )
+    assert not reading.is_over
+    pieces += reading.replay(form.vocabulary.tokenize("}"))
+    assert reading.is_over
+    assert parsed(joined([*pieces, *reading.end(is_finished=True)])) == ("", "", [("weather", {"city": "}"})])

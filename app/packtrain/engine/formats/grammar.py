@@ -12,7 +12,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from packtrain.engine.formats.schemas import choices_of, in_full, items_of, properties_of, types_of
+from packtrain.engine.formats.schemas import (
+    ANY_NAME,
+    choices_of,
+    in_full,
+    items_of,
+    other_properties,
+    properties_of,
+    types_of,
+)
 from packtrain.engine.formats.vocabulary import Vocabulary
 from packtrain.engine.native.chat import Node, Rules
 
@@ -175,6 +183,8 @@ class Grammar:
                 return self._defined(self._json_rule(_schema(node, place)))
             case "written_as":
                 return self._written_as(node, place)
+            case "characters" if node.text == ANY_NAME:
+                return self._other_name(list(properties_of(place.tool, place.tool)))
         return _simple(node)
 
     def _rule(self, node: Node, place: _Place) -> str:
@@ -215,8 +225,23 @@ class Grammar:
             return self._expression(part, replace(place, is_arguments=True))
         if node.text in _ITEM_TAGS:
             return self._expression(part, _Place(place.tool, items_of(place.wanted, place.tool)))
-        wanted = properties_of(place.wanted, place.tool).get(self._name_in(part, _NAME_TAGS), {})
+        others = other_properties(place.wanted, place.tool) if node.text == "tool-arg" else None
+        wanted = properties_of(place.wanted, place.tool).get(self._name_in(part, _NAME_TAGS), others or {})
         return self._expression(part, _Place(place.tool, wanted))
+
+    def _other_name(self, names: Sequence[str]) -> str:
+        """Any name but these, whose values have schemas of their own. It is spelled a character at a time."""
+        starts = {"", *(each[:end] for each in names for end in range(len(each) + 1))}
+        following: dict[str, dict[str, str]] = {each: {} for each in starts}
+        for start in sorted(starts, key=lambda each: (-len(each), each)):
+            taken = "".join(rf"\x{{{ord(each):x}}}" for each in following[start]) + ("" if start else r"\s")
+            ways = [
+                f"{json.dumps(each, ensure_ascii=False)} {rule}" for each, rule in following[start].items()
+            ]
+            ways.append(f"/{ANY_NAME[:-1]}{taken}]/ /{ANY_NAME}/*")
+            rule = self._defined(" | ".join(ways if not start or start in names else [*ways, _NOTHING]))
+            following[start[:-1]][start[-1:]] = rule
+        return rule
 
     def _name_in(self, index: int, tags: Sequence[str]) -> str:
         node = self._nodes[index]
@@ -316,6 +341,9 @@ def _escaped(found: re.Match[str]) -> str:
 
 
 def _schema(node: Node, place: _Place) -> dict[str, Any]:
+    # Each type in a list of types is a node without a source.
+    if not node.text:
+        return in_full(place.wanted, place.tool)
     schema = in_full(json.loads(node.text), json.loads(node.document))
     if not place.is_arguments:
         return schema
@@ -332,8 +360,12 @@ def _without(texts: Sequence[str]) -> str:
 
 
 def _is_unwanted(node: Node) -> bool:
-    """A fence around JSON, which would be dropped again, or a call of a tool that is not on offer."""
-    return (node.kind, node.text) in (("literal", "```json"), ("rule", "tool-undeclared"))
+    """A fence around JSON, which would be dropped again, a tool that is not on offer, or Python for JSON."""
+    return (node.kind, node.text) in (
+        ("literal", "```json"),
+        ("rule", "tool-undeclared"),
+        ("written_as", "unwritten"),
+    )
 
 
 def _unfenced(node: Node) -> Node:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from packtrain.engine.formats.reshaping import described
-from packtrain.engine.formats.schemas import spelled_out
+from packtrain.engine.formats.schemas import spelled_out, terse
 from packtrain.protocol.runner import ChatMessage, RejectedError, RequestPart, Tool, ToolCall
 
 Protect = Callable[[str], str]
@@ -39,6 +39,12 @@ def protected_tool(tool: Tool, protect: Protect) -> Tool:
     return replace(
         tool, name=protect(tool.name), description=protect(tool.description), parameters=parameters
     )
+
+
+def terse_tool(tool: Tool) -> Tool:
+    """For a template that cannot print the schema. The description has it instead."""
+    description = f"{tool.description} Its arguments follow this JSON schema: {tool.parameters}".lstrip()
+    return Tool(tool.name, description, json.dumps(terse(json.loads(tool.parameters))))
 
 
 def protected_json(text: str, protect: Protect, bad_part: RequestPart) -> str:

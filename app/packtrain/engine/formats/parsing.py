@@ -7,6 +7,7 @@ All of this depends on the tokens alone, so a reply that is read again gives the
 
 import codecs
 import json
+import re
 from collections.abc import Sequence
 
 from packtrain.engine.formats.vocabulary import Marked, Vocabulary
@@ -22,6 +23,7 @@ BYTES_A_PART, BYTES_A_TOKEN = 40, 2500
 # Within a mark, the input may not fit for a moment.
 LONGEST_MISFIT = 40
 
+_MARK_START = re.compile(rb"\s*[<\[].{1,%d}" % LONGEST_MISFIT, re.DOTALL)
 _PROBE = Marked.plain("\N{CURRENCY SIGN}".encode())
 
 
@@ -72,6 +74,12 @@ class Parsing:
     def is_current(self) -> bool:
         return not self._unparsed
 
+    @property
+    def has_whole_call(self) -> bool:
+        """The last call's arguments are complete, though its closing marks may not be."""
+        calls = self.parsed.calls
+        return bool(calls) and calls[-1].arguments.endswith("}") and _is_json(calls[-1].arguments)
+
     def feed(self, token: int) -> list[Piece]:
         if self._plain:
             return self._plain.feed(token)
@@ -91,12 +99,13 @@ class Parsing:
             self._shorten()
         return pieces
 
-    def end(self, *, is_finished: bool) -> list[Piece]:
-        """What was held back."""
+    def end(self, *, is_finished: bool, must_call: bool) -> list[Piece]:
+        """What was held back, but for the start of a call or a mark that was cut off."""
         pieces = [] if self._plain else self._read()
         if is_finished and self.parsed.calls:
             self._close_call()
-        if not self._plain and (is_finished or not self.parsed.calls):
+        is_in_mark = _fits(self.parsed, self.input) and _MARK_START.fullmatch(self.tail)
+        if not self._plain and (is_finished or not (self.parsed.calls or must_call or is_in_mark)):
             pieces += self._read(is_whole=True)
         return pieces + self._news(is_last=True)
 
@@ -168,7 +177,8 @@ class Parsing:
             if not is_sure and size - self._fitted_bytes <= LONGEST_MISFIT:
                 return pieces
             if self.parsed.calls:
-                _check_arguments(self.parsed.calls[-1].arguments)
+                if not _is_json(self.parsed.calls[-1].arguments):
+                    raise PacktrainError("The model's tool call does not fit its own format", "ask again")
                 self.is_over = True
                 return pieces
             is_sure = True
@@ -229,11 +239,12 @@ class Parsing:
         self._shorten_at = len(self.input.text) + SHORTEN_EVERY_BYTES
 
 
-def _check_arguments(text: str) -> None:
+def _is_json(text: str) -> bool:
     try:
         json.loads(text)
-    except ValueError as error:
-        raise PacktrainError("The model's tool call does not fit its own format", "ask again") from error
+    except ValueError:
+        return False
+    return True
 
 
 def _is_within_character(text: bytes) -> bool:

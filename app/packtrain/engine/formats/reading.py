@@ -25,10 +25,12 @@ class Reading:
         stops = rendered.applied.stops if rendered else []
         self._last_tokens = {vocabulary.marks[each] for each in stops if each in vocabulary.marks}
         self._has_ended = False
+        self._must_call = bool(request.tools and request.tools.required)
+        self._is_parallel = form.template.allows_parallel_calls(request)
         self._trimming = Trimming(
             [*request.stops, *(each for each in stops if each not in vocabulary.marks)],
             may_call=bool(request.tools),
-            is_parallel=form.template.allows_parallel_calls(request),
+            is_parallel=self._is_parallel,
             is_begun=bool(self._parsing and self._parsing.parsed.reasoning.strip()),
         )
         if rendered and rendered.held_to and self._parsing:
@@ -54,6 +56,9 @@ class Reading:
         pieces = self._feed(token)
         if self.constraint:
             self.constraint.take(token)
+        if self._parsing and self._must_call and not self._is_parallel and self._parsing.has_whole_call:
+            # Only blanks and closing marks are left, and a weak model spends many tokens on them.
+            self._has_ended = True
         return self._trimming.take(pieces)
 
     def replay(self, tokens: Iterable[int]) -> tuple[Piece, ...]:
@@ -67,5 +72,7 @@ class Reading:
 
     def end(self, *, is_finished: bool) -> list[Piece]:
         """What was held back. A call that was cut off stays so."""
-        pieces = self._parsing.end(is_finished=is_finished) if self._parsing else []
+        pieces = (
+            self._parsing.end(is_finished=is_finished, must_call=self._must_call) if self._parsing else []
+        )
         return self._trimming.take(pieces) + self._trimming.end()

@@ -10,6 +10,11 @@ from typing import Any
 _WIDENING = {"anyOf", "oneOf", "$ref", "patternProperties", "minProperties"}
 COMBINING = ("allOf", "anyOf", "oneOf")
 _IN_FULL = "x-packtrain-in-full"
+# The engine's parsers take these for any name, with JSON or a text as its value (chat/patches.py).
+ANY_JSON, ANY_TEXT = "packtrain:any-json", "packtrain:any-text"
+# The characters of such a name.
+ANY_NAME = r'[^<>"=(),\r\n]'
+_NOT_TEXT = ("object", "array", "number", "integer", "boolean", "null")
 _INTO_DOCUMENT = re.compile(r'"\$ref": "#(?="|/(?!\$defs/|definitions/))')
 
 
@@ -54,6 +59,53 @@ def spelled_out(parameters: dict[str, Any]) -> dict[str, Any]:
 def properties_of(schema: dict[str, Any], document: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """An object's properties. A reference to one of the document's definitions is followed."""
     return {name: _followed(each, document) for name, each in _mapping(schema.get("properties")).items()}
+
+
+def other_properties(schema: dict[str, Any], document: dict[str, Any]) -> dict[str, Any] | None:
+    """The schema of the properties that an object does not name. None if it is not meant to have any."""
+    names = _mapping(schema.get("properties"))
+    is_open = "properties" not in schema or any(
+        str(each) not in names for each in _list(schema.get("required"))
+    )
+    others = schema.get("additionalProperties", is_open)
+    if schema.get("patternProperties"):
+        return {}
+    return None if others is False else _followed(others, document)
+
+
+def with_stand_ins(parameters: dict[str, Any]) -> dict[str, Any]:
+    """An open schema, with properties that stand for those that it does not name.
+
+    A text in a tag has no quotes, so it is whatever is not JSON.
+    """
+    if (wanted := other_properties(parameters, parameters)) is None:
+        return parameters
+    kinds = types_of(wanted)
+    is_untyped = None in kinds and not choices_of(wanted)
+    # The engine looks for this title at the start.
+    titled = {"title": ANY_JSON}
+    stand_ins: dict[str, Any] = {ANY_JSON: titled | wanted | titled}
+    if is_untyped or "string" in kinds:
+        others = [titled | {"type": each} for each in _NOT_TEXT if is_untyped or each in kinds]
+        untyped = {"x-packtrain-untyped": True} if is_untyped else {}
+        stand_ins = {ANY_JSON: titled | untyped | {"anyOf": others}} if others else {}
+        stand_ins[ANY_TEXT] = {"type": "string"}
+    return parameters | {"properties": _mapping(parameters.get("properties")) | stand_ins}
+
+
+def terse(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Only the names and types of a tool's arguments, which a template is sure to print."""
+    properties: dict[str, Any] = {
+        name: {
+            "type": next((each for each in types_of(wanted) if each in _NOT_TEXT), "string"),
+            "description": "",
+            "items": {},
+        }
+        for name, wanted in properties_of(parameters, parameters).items()
+        if parameters["properties"][name] is not False
+    }
+    required = [each for each in properties if each in _list(parameters.get("required"))]
+    return {"type": "object", "properties": properties, "required": required}
 
 
 def items_of(schema: dict[str, Any], document: dict[str, Any]) -> dict[str, Any]:

@@ -19,9 +19,17 @@ from packtrain.engine.formats.inputs import (
     protected_tool,
     shaped_messages,
     shaped_tools,
+    terse_tool,
 )
-from packtrain.engine.formats.schemas import COMBINING, outline
-from packtrain.engine.formats.tool_support import ToolSupport, Trial, common_marks, no_support, tool_support
+from packtrain.engine.formats.schemas import COMBINING, outline, with_stand_ins
+from packtrain.engine.formats.tool_support import (
+    ToolSupport,
+    Trial,
+    common_marks,
+    no_support,
+    takes_any_name,
+    tool_support,
+)
 from packtrain.engine.native.chat import Applied, ChatError, Inputs, NativeParser, NativeTemplate
 from packtrain.errors import PacktrainError
 from packtrain.protocol.runner import ChatMessage, Generate, RejectedError, RequestPart, Tool
@@ -96,8 +104,9 @@ class Template:
         except ChatError as error:
             # Some templates cannot describe every schema.
             if request.tools and self._tools.describes and not error.is_past_limit:
-                with contextlib.suppress(ChatError):
-                    return self._rendered(messages, request, protect, no_support())
+                for support in (self._tools._replace(is_terse=True), no_support()):
+                    with contextlib.suppress(ChatError):
+                        return self._rendered(messages, request, protect, support)
             raise self._refusal(error, request) from error
 
     def _rendered(
@@ -132,11 +141,14 @@ class Template:
             messages = reshaping.with_tools_as_text(messages, offered, support.example)
             unlisted: list[object] | None = [] if self._tools.describes else None
             inputs = replace(inputs, variables={"tools": unlisted} | inputs.variables)
-        elif tools.named:
-            inputs = replace(inputs, variables={"tools": shaped_tools(offered)} | inputs.variables)
+        wanted = [each for each in offered if protect(tools.named) in ("", each.name)]
+        parsed = list(map(self._with_any_names, wanted)) if support.has_calls else wanted
+        shown = list(map(terse_tool, offered)) if support.is_terse else offered
+        if support.describes and shown != parsed:
+            inputs = replace(inputs, variables={"tools": shaped_tools(shown)} | inputs.variables)
         calling = replace(
             inputs,
-            tools=shaped_tools([each for each in offered if protect(tools.named) in ("", each.name)]),
+            tools=shaped_tools(parsed),
             tool_choice="required" if tools.required else "auto",
             parallel=self.allows_parallel_calls(request),
         )
@@ -223,15 +235,26 @@ class Template:
                 return self._applied([_QUESTION], replace(inputs, tools=[], schema="")).applied.opening
         return ""
 
+    def _trial(
+        self, messages: Sequence[ChatMessage], tools: Sequence[Tool], lender: NativeTemplate | None
+    ) -> Trial:
+        rendered = self._applied(messages, replace(_PLAIN, tools=shaped_tools(tools)), calls=lender)
+        return rendered.applied, rendered.parser
+
     @functools.cached_property
     def _tools(self) -> ToolSupport:
-        def apply(
-            messages: Sequence[ChatMessage], tools: Sequence[Tool], lender: NativeTemplate | None
-        ) -> Trial:
-            rendered = self._applied(messages, replace(_PLAIN, tools=shaped_tools(tools)), calls=lender)
-            return rendered.applied, rendered.parser
+        return tool_support(self._trial, self.abilities.source)
 
-        return tool_support(apply, self.abilities.source)
+    @functools.cached_property
+    def _takes_any_name(self) -> bool:
+        return takes_any_name(self._trial, self._tools.lender)
+
+    def _with_any_names(self, tool: Tool) -> Tool:
+        """The tool as its parser needs it, to take the arguments that an open schema does not name."""
+        opened = with_stand_ins(schema := json.loads(tool.parameters))
+        if opened is schema or not self._takes_any_name:
+            return tool
+        return replace(tool, parameters=json.dumps(opened))
 
     def _opened(self, *, reasoning: bool, calls: NativeTemplate | None) -> NativeTemplate:
         native = NativeTemplate(self._source, self._model)

@@ -5,7 +5,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from packtrain.engine.formats.reshaping import call_as_text
+from packtrain.engine.formats.schemas import ANY_NAME, ANY_TEXT
 from packtrain.engine.formats.vocabulary import Marked
 from packtrain.engine.native.chat import Applied, ChatError, NativeParser, NativeTemplate
 from packtrain.protocol.runner import ChatMessage, Tool, ToolCall
@@ -40,6 +43,8 @@ class ToolSupport(NamedTuple):
     example: str = ""
     # The template whose marks for calls the parser takes, if not this one's.
     lender: NativeTemplate | None = None
+    # The template gets only the outline of each schema, and the whole as part of the tool's description.
+    is_terse: bool = False
 
     @property
     def describes(self) -> bool:
@@ -65,6 +70,16 @@ def tool_support(apply: Apply, source: str) -> ToolSupport:
             if _reads(*apply([_QUESTION], [_TOOL], lender), called):
                 return ToolSupport(True, "" if _TOOL.description in called else _example(apply), lender)
     return no_support()
+
+
+def takes_any_name(apply: Apply, lender: NativeTemplate | None) -> bool:
+    """Whether the parser has a tag for each argument, and so needs stand-ins for those without a name."""
+    tool = replace(_TOOL, parameters=_TOOL.parameters.replace("topic", ANY_TEXT))
+    with contextlib.suppress(ChatError):
+        texts = [each.text for each in apply([_QUESTION], [tool], lender)[1].rules().nodes]
+        # MiniMax M3 names an argument again to close it, and would take the end of its call for one.
+        return texts.count(ANY_NAME) == 1 and "tool-arg-string-value" in texts
+    return False
 
 
 def _reads(asked: Applied, parser: NativeParser, called: str) -> bool:
