@@ -355,3 +355,13 @@ def test_a_forced_call_ends_with_its_arguments():
     pieces += reading.replay(form.vocabulary.tokenize("}"))
     assert reading.is_over
     assert parsed(joined([*pieces, *reading.end(is_finished=True)])) == ("", "", [("weather", {"city": "}"})])
+
+
+@pytest.mark.parametrize("family", [each for each in SCRIPTS if each != "Gemma 2"])
+def test_a_forced_call_is_whole_without_its_closing_marks(family):
+    script, request = SCRIPTS[family], tool_with(_CITY, required=True, named="weather")
+    text = script.words.replace(ANSWER, "") + script.call
+    assert parsed(read(real_format(script.template), request, text))[1:] == (
+        "",
+        [("weather", {"city": CITY})],
+    )
