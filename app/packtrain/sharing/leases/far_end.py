@@ -12,6 +12,7 @@ from packtrain.protocol import rpc
 from packtrain.protocol.records import RecordReader
 from packtrain.protocol.rpc import RpcCommand
 from packtrain.sharing.leases.buffers import Buffers
+from packtrain.sharing.leases.graphs import Graphs
 from packtrain.sharing.memory.ledger import Account, Ledger
 from packtrain.store.chunk_receiver import ChunkReceiver
 from packtrain.units import KB
@@ -35,6 +36,7 @@ class FarEnd:
         self._receiver = receiver
         self.weights_bytes = 0
         self.buffers = Buffers(ledger, account, devices, self)
+        self._graphs = Graphs(self.tell)
 
     def greet_worker(self, port: int, secret: bytes) -> bytes:
         """Returns the worker's HELLO, which the near end gives to the engine in our place."""
@@ -56,6 +58,8 @@ class FarEnd:
                     RpcCommand.ALLOC_BUFFER: self._allocate,
                     RpcCommand.FREE_BUFFER: self._free,
                     RpcCommand.COPY_TENSOR: self._copy,
+                    RpcCommand.GRAPH_COMPUTE: lambda size: self._graphs.compute(requests.read(size)),
+                    RpcCommand.GRAPH_RECOMPUTE: lambda size: self._graphs.recompute(requests.read(size)),
                     RpcCommand.GET_DEVICE_MEMORY: self._tell_memory,
                     RpcCommand.HELLO: _refuse,
                 }
@@ -106,6 +110,7 @@ class FarEnd:
 
     def _free(self, size: int) -> None:
         self.buffers.free(self._relay.requests.read(size))
+        self._graphs.forget()
 
     def _tell_memory(self, size: int) -> None:
         self._relay.answer(rpc.reply(self.buffers.memory(self._relay.requests.read(size))))
