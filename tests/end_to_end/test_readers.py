@@ -102,7 +102,8 @@ def test_a_late_reader_loses_nothing_and_keeps_no_model_loaded(start, laptop, mo
     [runner] = wait_until(lambda: children_in_role("runner", chat.pid))
     wait_until(lambda: not is_running(runner), 30)
     events = [json.loads(line) for line in reading.read().splitlines() if line]
-    assert ([each["event"] for each in events].count("text"), events[-1]["tokens"]) == (40, 40)
+    # The first token is a blank, with which no answer begins.
+    assert ([each["event"] for each in events].count("text"), events[-1]["tokens"]) == (39, 40)
     assert chat.wait(30) == 0
 
 
