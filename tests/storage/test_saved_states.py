@@ -9,16 +9,16 @@ import pytest
 from packtrain.protocol.runner import CacheLimits, key_name
 from packtrain.storage import cache_folder, saved_states
 from packtrain.storage.cache_cipher import CacheCipher
-from packtrain.storage.cache_entries import Entry
+from packtrain.storage.cache_entries import CacheEntry
 from packtrain.storage.cache_folder import CacheFolder
 from packtrain.storage.saved_states import SavedStates
 from packtrain.units import GB, KB, MB
 
 KEY, OTHER_KEY = os.urandom(32), os.urandom(32)
 BORROWED_KEY = b"\x01" * 16 + KEY
-BLOCK = Entry(b"a parent's hash.", b"the tokens of a block", False)
+BLOCK = CacheEntry(b"a parent's hash.", b"the tokens of a block", False)
 CHECKPOINT = BLOCK._replace(is_checkpoint=True)
-CHAIN = [Entry(b"parent %d" % number, b"tokens", False) for number in range(8)]
+CHAIN = [CacheEntry(b"parent %d" % number, b"tokens", False) for number in range(8)]
 
 
 @pytest.fixture

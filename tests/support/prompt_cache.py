@@ -5,7 +5,7 @@ from pathlib import Path
 
 from packtrain.protocol.runner import CacheLimits
 from packtrain.storage.cache_disk import FOLDER_NAME
-from packtrain.storage.cache_entries import Entry
+from packtrain.storage.cache_entries import CacheEntry
 from packtrain.storage.saved_states import SavedStates
 from packtrain.units import GB, MB
 
@@ -26,5 +26,5 @@ def save_megabytes(home, count, key=bytes(32)):
     """Entries as a runner would write them, but of no model."""
     states = SavedStates(CacheLimits(0, str(home.root / FOLDER_NAME), GB))
     for number in range(count):
-        states.tier(key, b"model").write(Entry(b"parent", bytes([number]), False), bytes(MB))
+        states.tier(key, b"model").write(CacheEntry(b"parent", bytes([number]), False), bytes(MB))
     states.flush()

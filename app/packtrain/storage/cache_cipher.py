@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from packtrain.storage.cache_entries import Entry
+from packtrain.storage.cache_entries import CacheEntry
 from packtrain.units import MB
 
 _MARK = b"PTCACHE1"
@@ -49,12 +49,12 @@ class CacheCipher:
     def folder_after(self, parent: bytes) -> str:
         return self._derive(b"parent", parent).hex()[:24]
 
-    def name_of(self, entry: Entry) -> PurePath:
+    def name_of(self, entry: CacheEntry) -> PurePath:
         folder = self.folder_after(entry.parent)
         name = self._derive(b"entry", folder.encode() + bytes([entry.is_checkpoint]) + entry.tokens)
         return PurePath(folder, name.hex()[:24])
 
-    def write(self, file: BinaryIO, entry: Entry, data: bytes) -> None:
+    def write(self, file: BinaryIO, entry: CacheEntry, data: bytes) -> None:
         salt = os.urandom(_SALT_BYTES)
         cipher = self._cipher(self.name_of(entry), salt)
         label = cipher.encrypt(_nonce(0), _LABEL.pack(entry.is_checkpoint, len(data)) + entry.tokens, None)
@@ -66,10 +66,10 @@ class CacheCipher:
             cipher.encrypt_into(_nonce(number), piece, None, sealed)
             file.write(sealed)
 
-    def read_entry(self, path: Path, parent: bytes) -> Entry:
+    def read_entry(self, path: Path, parent: bytes) -> CacheEntry:
         with path.open("rb") as file:
             opened = self._open(path, file)
-        return Entry(parent, opened.tokens, opened.is_checkpoint)
+        return CacheEntry(parent, opened.tokens, opened.is_checkpoint)
 
     def read_data(self, path: Path) -> bytes:
         with path.open("rb") as file:

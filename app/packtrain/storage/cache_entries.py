@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     """Names one part of a conversation's state: a block of attention's rows, or a checkpoint after it."""
 
     # A hash of all the tokens before the block.
@@ -16,19 +16,19 @@ class Entry(NamedTuple):
 class Tier(Protocol):
     """One caller's entries for one model, in one place. It drops any of them when it needs the room."""
 
-    def after(self, parent: bytes) -> list[Entry]:
+    def after(self, parent: bytes) -> list[CacheEntry]:
         """Those with that parent."""
 
-    def has(self, entry: Entry) -> bool:
+    def has(self, entry: CacheEntry) -> bool:
         """Whether it is kept. Its data may yet prove damaged."""
 
-    def read(self, entry: Entry) -> bytes | None:
+    def read(self, entry: CacheEntry) -> bytes | None:
         """Its data, unless that has gone or is damaged."""
 
-    def write(self, entry: Entry, data: bytes) -> None:
+    def write(self, entry: CacheEntry, data: bytes) -> None:
         """Keeps it, if there is room. This does not wait for a disk."""
 
-    def touch(self, entry: Entry) -> None:
+    def touch(self, entry: CacheEntry) -> None:
         """Notes that it is in use, so that it is dropped last."""
 
-    def remove(self, entry: Entry) -> None: ...
+    def remove(self, entry: CacheEntry) -> None: ...

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packtrain.protocol.runner import CacheLimits, key_name
 from packtrain.storage.cache_cipher import UNREADABLE, CacheCipher
-from packtrain.storage.cache_entries import Entry, Tier
+from packtrain.storage.cache_entries import CacheEntry, Tier
 from packtrain.storage.cache_folder import CacheFolder, size_on_disk
 from packtrain.units import KB, MB
 
@@ -31,7 +31,7 @@ class _Change:
     """What is yet to be done to an entry's file. With no data, it is removed."""
 
     cipher: CacheCipher
-    entry: Entry
+    entry: CacheEntry
     data: bytes | None
 
 
@@ -68,9 +68,9 @@ class _DiskTier:
         self._folder = folder
         self._cipher = cipher
         # By file name, which stands for one entry for good.
-        self._known: dict[str, Entry] = {}
+        self._known: dict[str, CacheEntry] = {}
 
-    def after(self, parent: bytes) -> list[Entry]:
+    def after(self, parent: bytes) -> list[CacheEntry]:
         if not self._writer.serves(self._folder):
             return []
         folder = self._folder / self._cipher.folder_after(parent)
@@ -83,14 +83,14 @@ class _DiskTier:
                     found.append(entry)
         return found
 
-    def has(self, entry: Entry) -> bool:
+    def has(self, entry: CacheEntry) -> bool:
         if not self._writer.serves(self._folder):
             return False
         path = self._path(entry)
         change = self._writer.waiting_at(path)
         return change.data is not None if change else os.access(path, os.R_OK)
 
-    def read(self, entry: Entry) -> bytes | None:
+    def read(self, entry: CacheEntry) -> bytes | None:
         if not self._writer.serves(self._folder):
             return None
         path = self._path(entry)
@@ -102,20 +102,20 @@ class _DiskTier:
             self._writer.folder.remove(path)
             return None
 
-    def write(self, entry: Entry, data: bytes) -> None:
+    def write(self, entry: CacheEntry, data: bytes) -> None:
         if self._writer.backlog_bytes() < _MAX_BACKLOG_BYTES:
             self._writer.change(self._path(entry), _Change(self._cipher, entry, data))
 
-    def touch(self, entry: Entry) -> None:
+    def touch(self, entry: CacheEntry) -> None:
         self._writer.touch(self._path(entry))
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: CacheEntry) -> None:
         self._writer.change(self._path(entry), _Change(self._cipher, entry, None))
 
-    def _path(self, entry: Entry) -> Path:
+    def _path(self, entry: CacheEntry) -> Path:
         return self._folder / self._cipher.name_of(entry)
 
-    def _entry_in(self, file: os.DirEntry[str], parent: bytes) -> Entry | None:
+    def _entry_in(self, file: os.DirEntry[str], parent: bytes) -> CacheEntry | None:
         if file.name not in self._known and not file.name.endswith(".part"):
             try:
                 self._known[file.name] = self._cipher.read_entry(Path(file), parent)
@@ -227,7 +227,7 @@ class _Writer:
         if path not in self._changes or self.folder.is_deleted(_key_folder(path)):
             self.folder.remove(path)
 
-    def _find_room(self, entry: Entry, data: bytes) -> bool:
+    def _find_room(self, entry: CacheEntry, data: bytes) -> bool:
         # With a generous share for what the encryption adds.
         size = size_on_disk(len(data) + len(data) // KB + len(entry.tokens) + KB)
         announced = self.folder.limit()

@@ -22,7 +22,7 @@ from packtrain.engine.formats.schemas import (
     types_of,
 )
 from packtrain.engine.formats.vocabulary import Vocabulary
-from packtrain.engine.native.chat import Node, Rules
+from packtrain.engine.native.chat import ParserNode, Rules
 
 # Given free white space, a weak model writes nothing else.
 MOST_BLANKS = 8
@@ -73,7 +73,7 @@ class Grammar:
         self._json_rule = json_rule
         self._names: dict[object, str] = {}
         self._lines: list[str] = []
-        self._nodes: list[Node] = []
+        self._nodes: list[ParserNode] = []
         self._named: dict[str, int] = {}
         self._call_ends: set[str] = set()
         # Ends of calls that the parser sees only if no blank comes first.
@@ -133,9 +133,9 @@ class Grammar:
                     items[position + 1] = following.removeprefix(end)
         return " ".join(parts) or _NOTHING
 
-    def _joined(self, index: int) -> list[Node | str]:
+    def _joined(self, index: int) -> list[ParserNode | str]:
         """The steps of a sequence, with literals in a row as one."""
-        items: list[Node | str] = []
+        items: list[ParserNode | str] = []
         for is_literal, run in itertools.groupby(
             self._steps(index), lambda each: each.kind in ("literal", "token")
         ):
@@ -143,7 +143,7 @@ class Grammar:
             items += ["".join(each.text for each in steps)] if is_literal else steps
         return items
 
-    def _steps(self, index: int) -> Iterator[Node]:
+    def _steps(self, index: int) -> Iterator[ParserNode]:
         node = self._nodes[index]
         is_unchecked = node.text == _VALUE_TAG and node.parts and self._nodes[node.parts[0]].kind == "until"
         is_plain_tag = node.kind == "tag" and node.text not in _PLACE_TAGS and not is_unchecked
@@ -156,7 +156,11 @@ class Grammar:
             # Free text after "to=" would hide the other recipients from the lexer. It is the tool's name.
             for before, step in itertools.pairwise([node, *self._steps(node.parts[0])]):
                 is_recipient = step.kind == "until" and before.text.endswith(" to=")
-                yield Node("literal", [], self._name_in(index, ["tool-name"]), 0, 0) if is_recipient else step
+                yield (
+                    ParserNode("literal", [], self._name_in(index, ["tool-name"]), 0, 0)
+                    if is_recipient
+                    else step
+                )
         elif node.kind == "sequence" or is_plain_tag or is_free_text:
             for part in node.parts:
                 yield from self._steps(part)
@@ -164,7 +168,7 @@ class Grammar:
         elif node.kind not in ("before", "not_before"):
             yield node
 
-    def _single(self, node: Node, place: _Place) -> str:
+    def _single(self, node: ParserNode, place: _Place) -> str:
         match node.kind:
             case "choice":
                 parts = [
@@ -187,7 +191,7 @@ class Grammar:
                 return self._other_name(list(properties_of(place.tool, place.tool)))
         return _simple(node)
 
-    def _rule(self, node: Node, place: _Place) -> str:
+    def _rule(self, node: ParserNode, place: _Place) -> str:
         """Rules are written later, since they may refer to themselves."""
         if (found := _TOOL_RULE.fullmatch(node.text)) and int(found[1]) < len(self._tools):
             place = _Place(self._tools[int(found[1])], self._tools[int(found[1])])
@@ -213,7 +217,7 @@ class Grammar:
             return f"({string} | {self._literal('null')})" if "null" in types else string
         return ""
 
-    def _tagged(self, node: Node, place: _Place) -> str:
+    def _tagged(self, node: ParserNode, place: _Place) -> str:
         [part] = node.parts
         if node.text in _TEXT_TAGS:
             if any(each.kind == "schema" for each in self._steps(part)):
@@ -250,7 +254,7 @@ class Grammar:
         parts = node.parts if node.kind in ("sequence", "tag", "choice") else ()
         return next(filter(None, (self._name_in(each, tags) for each in parts)), "")
 
-    def _through(self, node: Node, place: _Place) -> str:
+    def _through(self, node: ParserNode, place: _Place) -> str:
         content = self._nodes[node.content]
         is_prose = content.kind == "tag" and content.text in _TEXT_TAGS
         ends = [
@@ -265,7 +269,7 @@ class Grammar:
         ]
         return f"({' | '.join(ways)}){'' if node.least else '?'}"
 
-    def _written_as(self, node: Node, place: _Place) -> str:
+    def _written_as(self, node: ParserNode, place: _Place) -> str:
         """The parser takes more here than a model is to write."""
         if node.text in self._named:
             return self._rule(self._nodes[self._named[node.text]], place)
@@ -324,7 +328,7 @@ class Grammar:
         return self._names[key]
 
 
-def _simple(node: Node) -> str:
+def _simple(node: ParserNode) -> str:
     if (node.kind, node.text) == ("characters", "[^:}]"):
         # Gemma's bare key. After a quote, its parser would wait for the closing one.
         return r"""/[^:}"'\s][^:}]*/"""
@@ -340,7 +344,7 @@ def _escaped(found: re.Match[str]) -> str:
     return found[0] if len(found[0]) > 1 else rf"\x{ord(found[0]):02x}"
 
 
-def _schema(node: Node, place: _Place) -> dict[str, Any]:
+def _schema(node: ParserNode, place: _Place) -> dict[str, Any]:
     # Each type in a list of types is a node without a source.
     if not node.text:
         return in_full(place.wanted, place.tool)
@@ -351,7 +355,7 @@ def _schema(node: Node, place: _Place) -> dict[str, Any]:
     return {"type": "object"} | takes_none | schema
 
 
-def _times(node: Node) -> str:
+def _times(node: ParserNode) -> str:
     return f"{{{node.least},{'' if node.most < 0 else node.most}}}"
 
 
@@ -359,7 +363,7 @@ def _without(texts: Sequence[str]) -> str:
     return f" & ~(ANY ({' | '.join(map(json.dumps, texts))}) ANY)" if texts else ""
 
 
-def _is_unwanted(node: Node) -> bool:
+def _is_unwanted(node: ParserNode) -> bool:
     """A fence around JSON, which would be dropped again, a tool that is not on offer, or Python for JSON."""
     return (node.kind, node.text) in (
         ("literal", "```json"),
@@ -368,7 +372,9 @@ def _is_unwanted(node: Node) -> bool:
     )
 
 
-def _unfenced(node: Node) -> Node:
+def _unfenced(node: ParserNode) -> ParserNode:
     return (
-        Node("sequence", [], "", 0, 0) if node.kind == "literal" and node.text in ("```json", "```") else node
+        ParserNode("sequence", [], "", 0, 0)
+        if node.kind == "literal" and node.text in ("```json", "```")
+        else node
     )

@@ -67,7 +67,7 @@ class Applied(Struct, frozen=True):
     delimiters: list[tuple[str, str]]
 
 
-class Node(Struct, frozen=True):
+class ParserNode(Struct, frozen=True):
     """One rule of a parsing expression grammar. `parts` are indices of others."""
 
     kind: str
@@ -88,10 +88,10 @@ class Rules(Struct, frozen=True):
     """A parser's grammar."""
 
     root: int
-    nodes: list[Node]
+    nodes: list[ParserNode]
 
 
-class Call(Struct, frozen=True, array_like=True):
+class ParsedCall(Struct, frozen=True, array_like=True):
     """A tool call, as far as it is written."""
 
     name: str
@@ -99,7 +99,7 @@ class Call(Struct, frozen=True, array_like=True):
     id: str
 
 
-class Span(Struct, frozen=True, array_like=True):
+class TextSpan(Struct, frozen=True, array_like=True):
     """Where reasoning or an answer stands in a parser's input, in bytes."""
 
     kind: Literal["reasoning", "content"]
@@ -114,8 +114,8 @@ class Parsed(Struct, frozen=True, array_like=True):
     end: int
     reasoning: str = ""
     answer: str = ""
-    calls: tuple[Call, ...] = ()
-    spans: tuple[Span, ...] = ()
+    calls: tuple[ParsedCall, ...] = ()
+    spans: tuple[TextSpan, ...] = ()
     # Of the last part that has no parts itself.
     last_start: int = 0
     last_end: int = 0

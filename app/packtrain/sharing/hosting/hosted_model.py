@@ -32,7 +32,7 @@ _ID_KEPT = 18
 
 
 @dataclass(eq=False)
-class Share:
+class BorrowerShare:
     """One borrower's use of a hosted model, from its first program until it ejects, rests or is unpaired."""
 
     borrower: Peer
@@ -54,7 +54,7 @@ class HostedModel:
         self.account = account
         self.loaded = runner.loaded
         # By certificate, the oldest first.
-        self.shares: dict[bytes, Share] = {}
+        self.shares: dict[bytes, BorrowerShare] = {}
         self._gate = gate
         self._runner = runner
         self._request_numbers = itertools.count(1)
@@ -71,8 +71,8 @@ class HostedModel:
     def may_grow(self) -> bool:
         return bool(self.programs) and all(each.may_grow for each in self.programs)
 
-    def join(self, borrower: Peer, model_name: str) -> Share:
-        return self.shares.setdefault(borrower.certificate, Share(borrower, model_name))
+    def join(self, borrower: Peer, model_name: str) -> BorrowerShare:
+        return self.shares.setdefault(borrower.certificate, BorrowerShare(borrower, model_name))
 
     async def run(self, resources: contextlib.AsyncExitStack) -> None:
         """Holds the runner, its memory and its files until it is unloaded."""
@@ -98,7 +98,7 @@ class HostedModel:
                 gate.ledger.park(self.account, True)
             await first_of(self._runner.save_state(), self.account.is_wanted_now.wait())
 
-    async def eject(self, share: Share) -> None:
+    async def eject(self, share: BorrowerShare) -> None:
         """Ends that share. If it was the last, this returns once the memory is free."""
         self._end(share, None)
         if not self.shares:
@@ -111,7 +111,7 @@ class HostedModel:
         )
         await self.account.closed.wait()
 
-    async def serve(self, share: Share, names: NodeNames, program: Program) -> None:
+    async def serve(self, share: BorrowerShare, names: NodeNames, program: Program) -> None:
         """Passes on one program's requests, until it or another of the borrower's ejects. Raises a loss."""
         share.programs.add(program)
         self._note_use(share)
@@ -126,7 +126,7 @@ class HostedModel:
             await self.eject(share)
 
     async def _pass_on(
-        self, share: Share, request: Request, stop: asyncio.Event
+        self, share: BorrowerShare, request: Request, stop: asyncio.Event
     ) -> AsyncGenerator[ReplyEvent, None]:
         request = replace(request, id=f"{request.id[:_ID_KEPT]}-{next(self._request_numbers)}")
         events = self._runner.request(as_borrowers(request, share.borrower.certificate), stop)
@@ -139,14 +139,14 @@ class HostedModel:
             share.requests -= 1
             share.used_at = time.monotonic()
 
-    async def _hear_of_end(self, share: Share, names: NodeNames) -> Eject:
+    async def _hear_of_end(self, share: BorrowerShare, names: NodeNames) -> Eject:
         await share.ended.wait()
         if not share.problem:
             return Eject()
         lost = self.copy.device_ids_for(names, share.problem.lost)
         raise Failure(share.problem.problem, lost).error()
 
-    def _end(self, share: Share, problem: PacktrainError | None) -> None:
+    def _end(self, share: BorrowerShare, problem: PacktrainError | None) -> None:
         if share.ended.is_set():
             return
         del self.shares[share.borrower.certificate]
@@ -159,7 +159,7 @@ class HostedModel:
         else:
             self.account.recall(cause, can_wait=True)
 
-    def _note_use(self, share: Share) -> None:
+    def _note_use(self, share: BorrowerShare) -> None:
         share.used_at = time.monotonic()
         if self.shares:
             self._show_shares()

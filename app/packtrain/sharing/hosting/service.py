@@ -27,7 +27,7 @@ from packtrain.protocol.hosting import Eject, Ejected, HostModel, Running, Suppl
 from packtrain.protocol.runner import Load, Request, Stop
 from packtrain.sharing.context import GateContext
 from packtrain.sharing.hosting.catalogue import listed_model
-from packtrain.sharing.hosting.hosted_model import HostedModel, Share
+from packtrain.sharing.hosting.hosted_model import BorrowerShare, HostedModel
 from packtrain.sharing.hosting.model_copy import ModelCopy, NodeNames
 from packtrain.sharing.hosting.program import Inbox, Program
 from packtrain.sharing.memory.ledger import Account
@@ -158,7 +158,7 @@ class HostingService:
 
     async def _find_or_load(
         self, channel: Channel, borrower: Peer, request: HostModel, names: NodeNames
-    ) -> tuple[HostedModel, Share]:
+    ) -> tuple[HostedModel, BorrowerShare]:
         name = clean_model_name(request.header.name)
         holder = request.holder and self._gate.lender(request.holder, borrower.certificate)
         async with contextlib.AsyncExitStack() as supplying:
@@ -249,7 +249,7 @@ class HostingService:
         wanted: ModelCopy,
         open_supply: Callable[[ChunkReceiver], None],
         report: OnProgress,
-    ) -> tuple[HostedModel, Share]:
+    ) -> tuple[HostedModel, BorrowerShare]:
         gate, plan, name = self._gate, request.plan, clean_model_name(request.header.name)
         here, manifest, lenders = plan.layout.runs_on, wanted.manifest, wanted.lenders
         if manifest.sizes != request.header.sizes:

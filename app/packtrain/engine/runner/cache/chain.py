@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from packtrain.engine.native.attention_cache import Tokens
-from packtrain.storage.cache_entries import Entry, Tier
+from packtrain.storage.cache_entries import CacheEntry, Tier
 
 BLOCK = 256
 
@@ -22,7 +22,7 @@ class Found(NamedTuple):
     """An entry, and the positions for which it can be used."""
 
     tier: Tier
-    entry: Entry
+    entry: CacheEntry
     start: int
     end: int
 
@@ -41,10 +41,10 @@ class Chain:
         self._tokens = tokens
         self._parents = [bytes(32)]
 
-    def entry(self, end: int, *, is_checkpoint: bool) -> Entry:
+    def entry(self, end: int, *, is_checkpoint: bool) -> CacheEntry:
         """For the rows of the block that goes up to that position, or for a checkpoint there."""
         block = (end - 1) // BLOCK
-        return Entry(self._parent(block), self._tokens[block * BLOCK : end].tobytes(), is_checkpoint)
+        return CacheEntry(self._parent(block), self._tokens[block * BLOCK : end].tobytes(), is_checkpoint)
 
     def rows_from(self, start: int) -> Iterator[Found]:
         """As far as they go without a gap."""
@@ -62,15 +62,15 @@ class Chain:
                 return max(usable, key=lambda each: each.end)
         return None
 
-    def lacks(self, entry: Entry) -> bool:
+    def lacks(self, entry: CacheEntry) -> bool:
         """Whether any tier does."""
         return not all(_covering(tier, entry) for tier in self._tiers)
 
-    def copy_of(self, entry: Entry) -> bytes | None:
+    def copy_of(self, entry: CacheEntry) -> bytes | None:
         """Its data, if the quickest tier has exactly that."""
         return self._tiers[0].read(entry)
 
-    def keep(self, entry: Entry, data: bytes) -> None:
+    def keep(self, entry: CacheEntry, data: bytes) -> None:
         """Writes it wherever it is lacking, in place of the rows that it goes on from."""
         for tier in self._tiers:
             if not _covering(tier, entry):
@@ -115,13 +115,13 @@ class Chain:
         return self._parents[block]
 
 
-def _covering(tier: Tier, entry: Entry) -> Entry | None:
+def _covering(tier: Tier, entry: CacheEntry) -> CacheEntry | None:
     if tier.has(entry):
         return entry
     return next((each for each in tier.after(entry.parent) if _covers(each, entry)), None)
 
 
-def _covers(longer: Entry, entry: Entry) -> bool:
+def _covers(longer: CacheEntry, entry: CacheEntry) -> bool:
     if longer.is_checkpoint or entry.is_checkpoint:
         return longer == entry
     return longer.tokens.startswith(entry.tokens)

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from packtrain.storage.cache_entries import Entry
+from packtrain.storage.cache_entries import CacheEntry
 
 
 class RamEntries:
@@ -16,8 +16,8 @@ class RamEntries:
         self._size = 0
         self._lock = threading.RLock()
         # By scope and entry: the name of the key that it was read under, and its data.
-        self._held: OrderedDict[tuple[str, Entry], tuple[str, bytes]] = OrderedDict()
-        self._children: dict[tuple[str, bytes], list[Entry]] = {}
+        self._held: OrderedDict[tuple[str, CacheEntry], tuple[str, bytes]] = OrderedDict()
+        self._children: dict[tuple[str, bytes], list[CacheEntry]] = {}
 
     def limit_to(self, limit_bytes: int) -> int:
         """Returns how much it holds then."""
@@ -26,15 +26,15 @@ class RamEntries:
             self._shrink_to(limit_bytes)
             return self._size
 
-    def after(self, scope: str, parent: bytes) -> list[Entry]:
+    def after(self, scope: str, parent: bytes) -> list[CacheEntry]:
         with self._lock:
             return list(self._children.get((scope, parent), ()))
 
-    def read(self, scope: str, entry: Entry) -> bytes | None:
+    def read(self, scope: str, entry: CacheEntry) -> bytes | None:
         with self._lock:
             return held[1] if (held := self._held.get((scope, entry))) else None
 
-    def write(self, scope: str, key_name: str, entry: Entry, data: bytes) -> None:
+    def write(self, scope: str, key_name: str, entry: CacheEntry, data: bytes) -> None:
         with self._lock:
             self.remove(scope, entry)
             if len(data) <= self.limit_bytes:
@@ -43,12 +43,12 @@ class RamEntries:
                 self._children.setdefault((scope, entry.parent), []).append(entry)
                 self._size += len(data)
 
-    def touch(self, scope: str, entry: Entry) -> None:
+    def touch(self, scope: str, entry: CacheEntry) -> None:
         with self._lock:
             if (scope, entry) in self._held:
                 self._held.move_to_end((scope, entry))
 
-    def remove(self, scope: str, entry: Entry) -> None:
+    def remove(self, scope: str, entry: CacheEntry) -> None:
         with self._lock:
             if held := self._held.pop((scope, entry), None):
                 self._size -= len(held[1])
@@ -76,20 +76,20 @@ class RamTier:
     scope: str
     key_name: str
 
-    def after(self, parent: bytes) -> list[Entry]:
+    def after(self, parent: bytes) -> list[CacheEntry]:
         return self.entries.after(self.scope, parent)
 
-    def has(self, entry: Entry) -> bool:
+    def has(self, entry: CacheEntry) -> bool:
         return self.read(entry) is not None
 
-    def read(self, entry: Entry) -> bytes | None:
+    def read(self, entry: CacheEntry) -> bytes | None:
         return self.entries.read(self.scope, entry)
 
-    def write(self, entry: Entry, data: bytes) -> None:
+    def write(self, entry: CacheEntry, data: bytes) -> None:
         self.entries.write(self.scope, self.key_name, entry, data)
 
-    def touch(self, entry: Entry) -> None:
+    def touch(self, entry: CacheEntry) -> None:
         self.entries.touch(self.scope, entry)
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: CacheEntry) -> None:
         self.entries.remove(self.scope, entry)

@@ -8,7 +8,7 @@ from packtrain.engine.native.context_memory import STEP_BYTES, ContextMemory
 from packtrain.engine.runner.cache.chain import BLOCK, Chain
 from packtrain.engine.runner.cache.sequence import Sequence
 from packtrain.engine.runner.cache.tiers import Tiers
-from packtrain.storage.cache_entries import Entry, Tier
+from packtrain.storage.cache_entries import CacheEntry, Tier
 
 # While slots are at work, it takes this share of their time, and only if a step is this short.
 BUSY_SHARE, LONGEST_STEP_S = 0.01, 0.03
@@ -122,7 +122,7 @@ class Saver:
             yield from self._keep(chain, entry, memory.read_checkpoint(sequence.number, length))
         Chain(tiers, tokens).touch()
 
-    def _keep(self, chain: Chain, entry: Entry, reading: Steps[bytes]) -> Steps[None]:
+    def _keep(self, chain: Chain, entry: CacheEntry, reading: Steps[bytes]) -> Steps[None]:
         if chain.lacks(entry):
             data = chain.copy_of(entry) or (yield from reading)
             self._check()
