@@ -1,4 +1,4 @@
-"""A laptop on an emulated link, with desk and attic on cables. Each computes on one core."""
+"""A laptop on an emulated link, with other computers on cables. Each computes on one core."""
 
 import contextlib
 import functools
@@ -13,27 +13,38 @@ from packtrain.units import MB
 from tests.benchmarks.stock_tools import recipe
 from tests.support.computers import Computer
 from tests.support.lab import Lab
+from tests.support.speeds import USUAL_SPEED, set_gpu_speed, set_speed, speed_of
+from tests.support.stand_in_gpu import DESCRIPTION
 
-# Only one computer computes at a time, so two cores serve three.
+# Two cores serve them all, since they take turns or are slowed. Further computers alternate between the two.
 CORES = {"desk": 0, "laptop": 1, "attic": 1}
 TIMEOUT_S = 3600
+
+# By how many times slower a computer is.
+_speeds = {}
 
 
 @functools.cache
 def _slowing_library():
-    library = recipe.CACHE / "slow_device.so"
-    subprocess.run(
-        ["cc", "-O2", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("slow_device.c")],
-        check=True,
-    )
+    source = Path(__file__).with_name("slow_device.c")
+    library = recipe.CACHE / f"slow-device-{recipe.digest(source.read_text())}.so"
+    if not library.exists():
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", library, source], check=True)
     return str(library)
 
 
 class Household:
-    """`sharers` maps names to their options for `share`. Computers named in `slow` are four times slower."""
+    """`sharers` maps names to their options for `share`.
 
-    def __init__(self, link, sharers, slow=()):
-        self._link, self._sharers, self._slow = link, sharers, slow
+    `slow` names the computers that are four times slower, or maps them to factors. Of those with the same
+    factor in such a map, only the first is measured. `card` makes each a GPU in a folder. `program` is
+    another version's.
+    """
+
+    def __init__(self, link, sharers, slow=(), card=None, program=None):
+        self._link, self._sharers, self._card, self._program = link, sharers, card, program
+        self._shares_speeds = isinstance(slow, dict) and not program
+        self._slower = slow if isinstance(slow, dict) else dict.fromkeys(slow, 4)
         self.hosts, self.computers = {}, {}
 
     def __enter__(self):
@@ -41,23 +52,57 @@ class Household:
             # Not in /tmp, which may be in RAM.
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=recipe.CACHE)))
             lab = self.lab = stack.enter_context(Lab())
-            for name in ("laptop", *self._sharers):
-                host = self.hosts[name] = lab.host(self._link if name == "laptop" else None, [CORES[name]])
-                host.environment["PACKTRAIN_OTHER_APPS"] = "0"
-                if name in self._slow:
-                    host.prefix += ("env", f"LD_PRELOAD={_slowing_library()}")
-                computer = Computer(name, self.folder / name, speed=None, **host.computer_options)
-                self.computers[name] = stack.enter_context(computer)
+            for number, name in enumerate(("laptop", *self._sharers), 1):
+                cores = [CORES.get(name, number % 2)]
+                self.hosts[name] = lab.host(self._link if name == "laptop" else None, cores)
+                self.computers[name] = stack.enter_context(self._computer(name))
             self.laptop = self.computers["laptop"]
             for name, options in self._sharers.items():
-                self.computers[name].lend_to(self.laptop, *options)
-                # It waits for the new sharer's measurement, which must have the machine to itself.
-                self.laptop.run("devices")
+                with self._speed_shared(name):
+                    device = ("--device", "CUDA0") if self._card else ()
+                    self.computers[name].lend_to(self.laptop, "--name", name, *device, *options)
+                    # It waits for the new sharer's measurement, which must have the machine to itself.
+                    self.laptop.run("devices", timeout=TIMEOUT_S)
+            with self._speed_shared("laptop"):
+                pass
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_):
         self._stack.close()
+
+    def _computer(self, name):
+        host = self.hosts[name]
+        host.environment["PACKTRAIN_OTHER_APPS"] = "0"
+        if (slower := self._slower.get(name, 1)) > 1:
+            host.prefix += ("env", f"LD_PRELOAD={_slowing_library()}", f"SLOWER={slower}")
+        options = host.computer_options | ({"program": self._program} if self._program else {})
+        if self._card:
+            host.environment |= self._card(self.folder / f"{name}-card").environment
+        computer = Computer(name, self.folder / name, speed=None, **options)
+        if self._card:
+            set_speed(computer.home, USUAL_SPEED)
+            set_gpu_speed(computer.home, "CUDA0", DESCRIPTION)
+        if self._program:
+            # It has just been made in today's format, which that version may refuse.
+            computer.home.database.unlink()
+        return computer
+
+    @contextlib.contextmanager
+    def _speed_shared(self, name):
+        home, slower = self.computers[name].home, self._slower.get(name)
+        is_shared = self._shares_speeds and not self._card
+        if is_shared and slower in _speeds:
+            set_speed(home, _speeds[slower])
+        yield
+        if is_shared and (measured := speed_of(home)):
+            _speeds[slower] = measured
+
+    def forget_speeds_seen(self):
+        """Every prediction is then a first one."""
+        if not self._program:
+            with contextlib.closing(Database(self.laptop.home.database)) as database:
+                Remembered(database).forget("speed seen")
 
     def bench(self, model, *placement, tokens=128, prompt_tokens=1, repeats=1):
         """The `bench` event, with `plan`, and `link_bytes`: all that the laptop sent for the load."""
@@ -66,9 +111,7 @@ class Household:
             with part.open("rb") as file:
                 while file.read(16 * MB):
                     pass
-        # Every prediction is then a first one.
-        with contextlib.closing(Database(self.laptop.home.database)) as database:
-            Remembered(database).forget("speed seen")
+        self.forget_speeds_seen()
         sizes = ("--tokens", tokens, "--prompt-tokens", prompt_tokens, "--repeats", repeats)
         before = self.hosts["laptop"].traffic()
         command = self.laptop.start("bench", model, *placement, *sizes)

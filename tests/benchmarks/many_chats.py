@@ -90,7 +90,7 @@ class Bench:
         def seconds(flash):
             with contextlib.ExitStack() as stack:
                 api = self.stock(stack, models.starter(), flash_attention=flash)
-                return api.ask(_document(self.size.conversation // 2), 4).first_token_s
+                return api.ask(document(self.size.conversation // 2), 4).first_token_s
 
         return min((True, False), key=seconds)
 
@@ -110,7 +110,7 @@ class Bench:
         return total
 
 
-def _document(tokens):
+def document(tokens):
     """A conversation of about that length to the starter model, which no cache holds."""
     text = filler(tokens * len(FILLER) // PASSAGE_TOKENS)
     return [message("user", f"{text}\n\nWhat did the animals carry?")]
@@ -189,7 +189,7 @@ def restart(bench):
 
 def _restarting(start, length, by_hand):
     """Reads a conversation. Returns that answer, and a trial: a new server's seconds to a follow-up."""
-    messages, animals = _document(length), itertools.cycle(ANIMALS)
+    messages, animals = document(length), itertools.cycle(ANIMALS)
     with contextlib.ExitStack() as stack:
         api = start(stack)
         cold = api.ask(messages, 16)
@@ -215,7 +215,7 @@ def short_request(bench):
     def trial(long_api, short_api):
         """The long prompt's seconds, and the longest wait of the short requests that come during it."""
         with ThreadPoolExecutor(1) as caller:
-            long, waits = caller.submit(long_api.ask, _document(length), 4), []
+            long, waits = caller.submit(long_api.ask, document(length), 4), []
             while not wait([long], timeout=length / 2000).done:
                 waits.append(short_api.ask([message("user", filler(10))], 4).first_token_s)
         return long.result().first_token_s, max(waits)
@@ -294,7 +294,7 @@ def saving(bench):
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(1) as caller:
         api = bench.stock_for_prompts(stack, "--parallel", 2, "--ctx-size", 16384)._replace(slot=1)
         quiet, begun = quiet_reply(api), threading.Event()
-        api._replace(slot=0).ask(_document(length), 4)
+        api._replace(slot=0).ask(document(length), 4)
         story = caller.submit(api.ask, STORY, tokens, begun.set)
         begun.wait(TIMEOUT_S)
         _by_hand(api, "save")
@@ -305,7 +305,7 @@ def saving(bench):
         api = bench.ours(stack, models.starter(), *LOCAL)
         quiet = quiet_reply(api)
         before = bench.stored_bytes()
-        api.ask(_document(length), 4)
+        api.ask(document(length), 4)
         # One reply follows at once, and one as soon as the disk is seen to fill.
         answers = [api.ask(STORY, tokens)]
         wait_until(lambda: bench.stored_bytes() > before + 4 * MB, SAVE_TIMEOUT_S)

@@ -52,19 +52,21 @@ def write_table(name, headings, rows):
     page.write_text(text)
 
 
-def write_chart(name, title, groups):
+def write_chart(name, title, groups, form="{:.0f}"):
     """`groups` maps each group's label to its bars: values by label, in the same order in every group."""
     most = max(value for bars in groups.values() for value in bars.values())
     parts, top = [f'<text x="16" y="28" font-size="15" font-weight="600">{escape(title)}</text>'], 44
     for label, bars in groups.items():
         parts.append(f'<text x="16" y="{top + 18}" font-weight="600">{escape(label)}</text>')
         top += 26
-        for (series, value), colour in zip(bars.items(), COLOURS, strict=True):
+        for (series, value), colour in zip(
+            bars.items(), (*COLOURS[: len(bars) - 1], COLOURS[-1]), strict=True
+        ):
             width = round(420 * value / most)
             parts += [
                 f'<text x="232" y="{top + 12}" text-anchor="end">{escape(series)}</text>',
                 f'<rect x="240" y="{top}" width="{width}" height="15" rx="3" fill="{colour}"/>',
-                f'<text x="{246 + width}" y="{top + 12}">{value:.0f}</text>',
+                f'<text x="{246 + width}" y="{top + 12}">{form.format(value)}</text>',
             ]
             top += 20
     size = f'width="710" height="{top + 12}"'

@@ -1,13 +1,15 @@
-/* Preloaded into a process, makes the engine's CPU back end four times slower, for stock and Packtrain alike. */
+/* Preloaded into a process, makes the engine's CPU back end SLOWER times slower, for stock and Packtrain alike.
+   It goes by processor time, so that a neighbour on the same core uses up the pause instead of adding to it. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <stdlib.h>
 #include <time.h>
 
-enum { SLOWER = 4, BILLION = 1000000000 };
+enum { BILLION = 1000000000 };
 
-static long long now(void) {
+static long long now(clockid_t clock) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock, &time);
     return (long long) time.tv_sec * BILLION + time.tv_nsec;
 }
 
@@ -19,9 +21,9 @@ int ggml_graph_compute(void * graph, void * plan) {
         dladdr(__builtin_return_address(0), &caller);
         real = dlsym(dlopen(caller.dli_fname, RTLD_NOW | RTLD_NOLOAD), "ggml_graph_compute");
     }
-    long long start = now();
+    long long start = now(CLOCK_MONOTONIC), used = now(CLOCK_THREAD_CPUTIME_ID);
     int status = real(graph, plan);
-    long long wait = (SLOWER - 1) * (now() - start);
-    nanosleep(&(struct timespec) { wait / BILLION, wait % BILLION }, NULL);
+    long long end = start + atoi(getenv("SLOWER")) * (now(CLOCK_THREAD_CPUTIME_ID) - used);
+    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &(struct timespec) { end / BILLION, end % BILLION }, NULL);
     return status;
 }

@@ -34,6 +34,12 @@ def set_gpu_speed(home, name, description, profile=FAST):
         Remembered(database).put(key, profile)
 
 
+def speed_of(home):
+    """What its CPU has measured with one thread, if anything."""
+    with contextlib.closing(Database(home.database)) as database:
+        return Remembered(database).get(speed_key(_inventory(), _inventory().cpu, 1), DeviceProfile)
+
+
 def set_speed(home, profile):
     inventory = _inventory()
     with contextlib.closing(Database(home.database)) as database:
