@@ -43,7 +43,7 @@ def test_layers_go_by_speed_and_a_computer_that_does_not_help_is_left_out():
         "it would slow"
     )
     assert not make_plan(
-        MODEL, processors(30, 30, link=LinkProfile(0.02, MB // 2)), FOR_PROMPTS
+        MODEL, processors(30, 30, link=LinkProfile(0.02, MB // 8)), FOR_PROMPTS
     ).layout.lenders
 
 

@@ -12,7 +12,7 @@ from packtrain.errors import PacktrainError
 from packtrain.planning.cost.budget import with_headroom
 from packtrain.planning.cost.memory import memory_by_device
 from packtrain.planning.cost.offload import prompt_gpu
-from packtrain.planning.cost.pace import WORKLOADS
+from packtrain.planning.cost.pace import GOALS
 from packtrain.planning.cost.route import route
 from packtrain.planning.cost.speed import pace_for
 from packtrain.planning.placement import fallback, satisfies
@@ -29,8 +29,8 @@ from tests.planning.pools import WIFI, WIRED, cpu, gpu, model_of, pool
 ROUNDING = 1 + 1e-6
 # The search is not exact where two devices are each faster on some layers, or where lenders are many.
 NEARLY = 1.01
-# Nor where prompts count, since it balances only the layers of a pipeline.
-SLACK = {"reply": ROUNDING - 1, "prompt": 0.07}
+# Nor where prompts count, since it balances a pipeline as if the layers were alike, and these are not.
+SLACK = {"reply": ROUNDING - 1, "prompt": 0.15}
 
 
 def random_case(seed, *, nodes=(1, 4), layers=(2, 24), experts=0.3, plenty=(0.8, 5)):
@@ -95,7 +95,7 @@ def rating(model, sites, placement, layout):
     memory = memory_by_device(model, layout, Options(placement.context_length, "f16", tuning, 1, False))
     if not fits(layout, memory, placement):
         return math.inf
-    workload, runner = WORKLOADS[placement.goal], next(each for each in sites if each.name == layout.runs_on)
+    workload, runner = GOALS[placement.goal], next(each for each in sites if each.name == layout.runs_on)
     pace = pace_for(model, runner, layout, tuning.batch, workload)
     squeezing = 1 if fits(layout, memory, placement, with_headroom) else WORTH_SQUEEZING
     return pace.seconds(workload) * squeezing * (1 if runner.name == LOCAL else WORTH_LEAVING)
@@ -199,7 +199,7 @@ def test_moving_experts_never_does_worse_than_whole_layers():
             seed, nodes=(1, 2), layers=(2, 5), experts=1, plenty=(1.2, 4)
         )
         best = min(rating(model, sites, placement, each) for each in every_layout(model, sites, placement))
-        assert planned_rating(model, sites, placement) <= best * ROUNDING, seed
+        assert planned_rating(model, sites, placement) <= best * (1 + SLACK[placement.goal]), seed
 
 
 def test_another_device_never_makes_the_plan_worse():

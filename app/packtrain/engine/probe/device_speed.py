@@ -47,6 +47,9 @@ MIX = Workload(prompt_tokens=1000, reply_tokens=200)
 BATCH, GPU_BATCH_S = 512, 1.0
 # From this many tokens up, the engine copies weights from RAM to a GPU to compute with them.
 OFFLOADED_TOKENS = 32
+# A slow CPU is timed at so small a depth that its attention can vanish in the noise. It makes a quarter as
+# many products of floats as of quantised weights, and reads two bytes of the cache for each.
+ATTENTION_BYTES_PER_PARAMETER = 0.5
 # About as many as a measurement loads.
 MODELS = 20
 BUSY_SHARE = 0.25
@@ -111,12 +114,16 @@ class _Bench:
             if roomy_gpu
             else self._attention(ATTENTIVE, DEPTH // 8 if is_slow else DEPTH)
         )
+        parameters_per_s = heavy.prompt_parameters / pace.prompt_token_s
+        attention_per_s = 1 / attention.prompt_token_s
+        if is_slow and not self._device.is_gpu:
+            attention_per_s = min(attention_per_s, ATTENTION_BYTES_PER_PARAMETER * parameters_per_s)
         return DeviceProfile(
             layer_s=SUSTAINED * max(per_layer[0][0] - per_layer[0][1] * byte_s, 0.0),
             weight_bytes_per_s=1 / (SUSTAINED * byte_s),
             state_bytes_per_s=1 / (SUSTAINED * attention.token_s),
-            prompt_parameters_per_s=heavy.prompt_parameters / pace.prompt_token_s,
-            prompt_state_bytes_per_s=1 / attention.prompt_token_s,
+            prompt_parameters_per_s=parameters_per_s,
+            prompt_state_bytes_per_s=attention_per_s,
             load_bytes_per_s=1 / (COPIES_IN_A_LOAD * copying_s + _hashing_s()),
             tuning=Tuning(self._threads, self._prompt_threads, flash, batch, repack),
             encodings=self._encoding_costs(short, repack, tokens if self._device.is_gpu else 32),

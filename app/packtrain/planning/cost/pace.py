@@ -22,6 +22,8 @@ class Workload(NamedTuple):
 
 
 WORKLOADS: dict[Goal, Workload] = {"reply": Workload(100, 200), "prompt": Workload(4000, 200)}
+# What a layout is chosen by. Deep in a context, a whole reply would outweigh the prompt on most CPUs.
+GOALS: dict[Goal, Workload] = WORKLOADS | {"prompt": Workload(4000, 20)}
 
 
 class Pace(NamedTuple):

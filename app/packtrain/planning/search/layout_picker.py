@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from packtrain.planning.cost.budget import with_headroom
 from packtrain.planning.cost.memory import memory_by_device, shortfalls
 from packtrain.planning.cost.offload import prompt_gpu
-from packtrain.planning.cost.pace import WORKLOADS, Workload
+from packtrain.planning.cost.pace import GOALS, WORKLOADS, Workload
 from packtrain.planning.cost.speed import Breakdown, break_down, pace_for, predict
 from packtrain.planning.search.layouts import split_layouts, spread_layout
 from packtrain.planning.search.request import MAX_BATCH, PlanRequest, bias_against
@@ -93,7 +93,7 @@ class LayoutPicker:
         return self._shortfalls(plan.layout, plan.memory)
 
     def _fastest_layout(self, options: Options) -> tuple[Layout, Fit] | None:
-        workload = WORKLOADS[self._placement.goal]
+        workload = GOALS[self._placement.goal]
         timed = [
             (self._best_piece(layout, options.batch, workload)[0], layout)
             for layout in dict.fromkeys(self._layouts(options))

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from packtrain.planning.cost.pace import WORKLOADS, Pace
+from packtrain.planning.cost.pace import GOALS, Pace
 from packtrain.planning.cost.speed import TOKEN_S
 from packtrain.planning.cost.traffic import visit
 from packtrain.planning.search.balance import Balancer, Limits
@@ -191,7 +191,7 @@ class LayoutSearch:
         self._request = request
         self._layers = request.model.layers
         self._options = options
-        self._totals = Totals(request, options, WORKLOADS[request.placement.goal])
+        self._totals = Totals(request, options, GOALS[request.placement.goal])
         self._token_s = Pace(TOKEN_S).seconds(self._totals.workload)
         self._visits_s: dict[LinkProfile, tuple[float, float]] = {}
         self._begin(Terms(thorough=len(request.sites) <= FEW_LENDERS + 1))
