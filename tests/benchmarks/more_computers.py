@@ -7,7 +7,6 @@ import json
 import statistics
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -158,14 +157,12 @@ def tuned_stock(home, case):
 
 def prompts(case, options):
     case = case._replace(tokens=case.tokens // options.shorter)
-    with household(case.slower, case.link) as home, ThreadPoolExecutor(1) as beside:
+    with household(case.slower, case.link) as home:
         with ours(home, case.model(), "--goal", "prompt", "--ctx", context_for(case.tokens)) as (api, plan):
             speed = reading_speed(api, prompt_of(case))
         print(f"{speed:.1f} tok/s", plan["devices"], plan["tuning"], flush=True)
-        # Both sleep for most of their time.
-        by_itself = beside.submit(alone, case._replace(label="", slower=case.slower[:1], link="gigabit"))
         stock = None if options.no_stock else tuned_stock(home, case)
-        one, one_predicted = by_itself.result()
+    one, one_predicted = alone(case._replace(label="", slower=case.slower[:1], link="gigabit"))
     return {
         "label": case.label,
         "tokens": case.tokens,
