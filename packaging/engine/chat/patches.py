@@ -82,14 +82,6 @@ PATCHES = {
                 return atomic(tag(TOOL_ARG, p));
             }""",
     },
-    "common/parsers/minimax-m3.cpp": {
-        'const std::string close = NS + "</" + tag + ">";': """
-            if (tag.rfind("packtrain:any-", 0) == 0) {
-                auto open = p.tool_arg_open(NS + "<" + p.tool_arg_name(p.literal(tag)) + ">");
-                auto value = value_of(schema, rule_name, NS);
-                return p.rule(rule_name, p.tool_arg(open + value + "</" + p.any_name() + ">"));
-            }""",
-    },
     # llguidance holds replies to their format. It needs each schema as it was given, and no GBNF.
     "common/json-schema.h": {"    virtual ~common_chat_schema() = default;": "std::string source;"},
     "common/json-schema.cpp": {

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from packtrain.engine.native.context_memory import ContextMemory, Run
+from packtrain.engine.native.context_memory import ContextMemory, TokenRun
 from packtrain.engine.native.devices import local_handle
 from packtrain.engine.native.lanes import Lane
 from packtrain.engine.runner import loading
@@ -76,7 +76,7 @@ def one_at_a_time(model, plan, prompt, pieces):
         memory, lane = ContextMemory(llama, 0), Lane(llama.ctx)
         for start, end in pieces:
             assert memory.decode(
-                [Run(0, start, prompt[start:end], end == len(prompt))], lane, may_set_aside=False
+                [TokenRun(0, start, prompt[start:end], end == len(prompt))], lane, may_set_aside=False
             )
         return llama.last_logits().copy()
 

@@ -77,7 +77,6 @@ def takes_any_name(apply: Apply, lender: NativeTemplate | None) -> bool:
     tool = replace(_TOOL, parameters=_TOOL.parameters.replace("topic", ANY_TEXT))
     with contextlib.suppress(ChatError):
         texts = [each.text for each in apply([_QUESTION], [tool], lender)[1].rules().nodes]
-        # MiniMax M3 names an argument again to close it, and would take the end of its call for one.
         return texts.count(ANY_NAME) == 1 and "tool-arg-string-value" in texts
     return False
 

@@ -23,7 +23,7 @@ _COUNT_BYTES = 4
 STEP_BYTES = MB // 2
 
 
-class Run(NamedTuple):
+class TokenRun(NamedTuple):
     """One sequence's part of a batch."""
 
     sequence: int
@@ -69,7 +69,7 @@ class ContextMemory:
     def row_sizes(self) -> list[list[int]]:
         return [each.row_sizes for each in (self.rows, self._window) if each]
 
-    def decode(self, runs: list[Run], lane: Lane, *, may_set_aside: bool) -> bool:
+    def decode(self, runs: list[TokenRun], lane: Lane, *, may_set_aside: bool) -> bool:
         """Starts a batch, as `Lane.decode` does. False if there is no room for it."""
         self._changes += 1
         if self._window:
@@ -213,7 +213,7 @@ class _Batch:
             logits=self._wants_logits.ctypes.data_as(ctypes.POINTER(ctypes.c_int8)),
         )
 
-    def of(self, runs: list[Run]) -> llama_cpp.llama_batch:
+    def of(self, runs: list[TokenRun]) -> llama_cpp.llama_batch:
         self._wants_logits.fill(0)
         end = 0
         for sequence, start, tokens, wants_logits in runs:

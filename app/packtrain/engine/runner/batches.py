@@ -18,17 +18,17 @@ OTHERS_SHARE = 0.5
 FILLINGS_IN_A_ROW = 3
 
 
-class Part(NamedTuple):
+class BatchPart(NamedTuple):
     """A slot's part of a batch: its tokens up to that position."""
 
     slot: Slot
     end: int
 
 
-class Step(NamedTuple):
+class NextStep(NamedTuple):
     """A batch, or else a slot whose state is to be restored a little further."""
 
-    parts: list[Part]
+    parts: list[BatchPart]
     # The slot with a long way to go that has this step.
     long: Slot | None = None
 
@@ -70,12 +70,12 @@ class Batcher:
         self._served: dict[str, int] = {}
         self._clock = itertools.count(1)
 
-    def next(self, slots: list[Slot]) -> Step:
-        writing = [Part(each, each.sequence.length + 1) for each in slots if each.is_writing]
+    def next(self, slots: list[Slot]) -> NextStep:
+        writing = [BatchPart(each, each.sequence.length + 1) for each in slots if each.is_writing]
         if len(writing) == len(slots):
             self._earned_s = self._owed_s = 0.0
             self._served.clear()
-            return Step(writing)
+            return NextStep(writing)
         reading = sorted((each for each in slots if not each.is_writing), key=lambda each: each.unread)
         short = [each for each in reading if not each.restoring and each.unread <= self._piece(each, writing)]
         long = [each for each in reading if each not in short]
@@ -84,10 +84,10 @@ class Batcher:
         room = self._batch - self._beside(writing)
         for slot in short:
             if (room := room - (slot.next_stop - slot.sequence.length)) >= 0:
-                writing.append(Part(slot, slot.next_stop))
-        return Step(writing)
+                writing.append(BatchPart(slot, slot.next_stop))
+        return NextStep(writing)
 
-    def note(self, step: Step, seconds: float) -> None:
+    def note(self, step: NextStep, seconds: float) -> None:
         if step.long:
             self._earned_s += OTHERS_SHARE * seconds
             if self._earned_s >= OTHERS_SHARE * self._in_a_row_s:
@@ -101,7 +101,7 @@ class Batcher:
         """On a split, a step's piece may have had to wait."""
         self._served[group_of(slot.turn.scope)] = next(self._clock)
 
-    def _long_step(self, slots: list[Slot], writing: list[Part]) -> Step:
+    def _long_step(self, slots: list[Slot], writing: list[BatchPart]) -> NextStep:
         """Within a group, the one that has waited longest for what it must read: so none starves."""
         now = time.perf_counter()
         slot = min(
@@ -112,11 +112,11 @@ class Batcher:
             ),
         )
         if slot.restoring:
-            return Step([], slot)
+            return NextStep([], slot)
         end = self._piece_end(slot.sequence.length, slot.next_stop, self._piece(slot, writing))
-        return Step([*writing, Part(slot, end)], slot)
+        return NextStep([*writing, BatchPart(slot, end)], slot)
 
-    def _piece(self, slot: Slot, writing: list[Part]) -> int:
+    def _piece(self, slot: Slot, writing: list[BatchPart]) -> int:
         """The most that it may read at once, beside those."""
         size, start = self._batch, slot.sequence.length
         least = max(self._least_piece, 2 * self._beside(writing))
@@ -124,6 +124,6 @@ class Batcher:
             size //= 2
         return size - self._beside(writing)
 
-    def _beside(self, writing: list[Part]) -> int:
+    def _beside(self, writing: list[BatchPart]) -> int:
         """The tokens that those take of a prompt's batch."""
         return 0 if self._has_lanes else len(writing)

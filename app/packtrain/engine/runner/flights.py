@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from typing import NamedTuple
 
-from packtrain.engine.native.context_memory import ContextMemory, Run
+from packtrain.engine.native.context_memory import ContextMemory, TokenRun
 from packtrain.engine.native.lanes import Lane, set_batch_aside
 from packtrain.engine.native.log import engine_errors_explained
 from packtrain.engine.native.model import EngineModel
 from packtrain.engine.remote.pipeline import Pipeline
-from packtrain.engine.runner.batches import Part
+from packtrain.engine.runner.batches import BatchPart
 from packtrain.engine.runner.guards import Guards
 from packtrain.engine.runner.step_times import StepTimes
 from packtrain.planning.values.plan import Plan
@@ -23,8 +23,8 @@ class Flight(NamedTuple):
     """A batch on its way through the stages. It *lands* when the last has computed it."""
 
     lane: Lane
-    parts: list[Part]
-    runs: list[Run]
+    parts: list[BatchPart]
+    runs: list[TokenRun]
     awaited: list[Future[bytes]]
     predicted_s: float
 
@@ -76,7 +76,7 @@ class Flights:
         due = [each for each in self._flying[0].awaited if not each.done()]
         return not due or not wait(due, within_s).not_done
 
-    def batches(self, parts: list[Part], *, is_alone: bool) -> Iterator[tuple[Lane, list[Part]]]:
+    def batches(self, parts: list[BatchPart], *, is_alone: bool) -> Iterator[tuple[Lane, list[BatchPart]]]:
         """Those of the parts that can be launched now, by lane. Launch each before asking for the next."""
         if self._for_writers and not is_alone:
             writing = [each for each in parts if each.slot.is_writing]
@@ -92,12 +92,12 @@ class Flights:
         if parts and self._is_free(self._main) and in_main < self._most_pieces:
             yield self._main, parts
 
-    def launch(self, lane: Lane, parts: list[Part], *, is_alone: bool) -> bool:
+    def launch(self, lane: Lane, parts: list[BatchPart], *, is_alone: bool) -> bool:
         """Computes this computer's first layers, and queues the rest. False if the context has no room."""
         runs = []
         for slot, end in parts:
             tokens, start = slot.turn.reply.tokens, slot.sequence.length
-            runs.append(Run(slot.sequence.number, start, tokens[start:end], end == len(tokens)))
+            runs.append(TokenRun(slot.sequence.number, start, tokens[start:end], end == len(tokens)))
         times = self._times
         predicted_s = sum(
             times.token_s(each.start) + times.reading_s(each.start + 1, each.start + len(each.tokens))

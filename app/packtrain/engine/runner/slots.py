@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from packtrain.engine.native.context_memory import ContextMemory
 from packtrain.engine.native.model import EngineModel
-from packtrain.engine.runner.batches import Batcher, Part
+from packtrain.engine.runner.batches import Batcher, BatchPart
 from packtrain.engine.runner.cache.checkpoints import checkpoint_positions
 from packtrain.engine.runner.cache.live import LiveSequences
 from packtrain.engine.runner.cache.sequence import Caller
@@ -148,7 +148,7 @@ class Slots:
         if total > self._llama.n_batch and not slot.turn.reply.written:
             slot.turn.outbox.put(Progress("Reading the conversation", (position - slot.start) / total))
 
-    def _launch(self, parts: list[Part]) -> bool:
+    def _launch(self, parts: list[BatchPart]) -> bool:
         """False if all of them have to wait for a flight to land."""
         has_worked, is_alone = False, len(self.busy) == 1
         for lane, batch in self.flights.batches(parts, is_alone=is_alone):
