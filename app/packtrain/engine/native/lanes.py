@@ -24,12 +24,14 @@ class Lane:
     runs only while the caller waits for it: no two threads are ever in the engine at once.
     """
 
-    def __init__(self, context: Any) -> None:
+    def __init__(self, context: Any, *, has_overrides: bool = False) -> None:
         self.context = context
         # The results for which a batch has been set aside.
         self.awaited: Future[bytes] | None = None
         last_layer = llama_cpp.llama_model_n_layer(llama_cpp.llama_get_model(context)) - 1
-        self._after_layers = re.compile(rf"l_out-{last_layer}|norm|result_norm|result_output")
+        # Some architectures use this name inside their layers too, which an override can make cross a link.
+        last_norm = "" if has_overrides else "|norm"
+        self._after_layers = re.compile(rf"l_out-{last_layer}|result_norm|result_output{last_norm}")
         # A batch to decode, or None to go on with one.
         self._orders: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[int] = queue.SimpleQueue()

@@ -55,7 +55,8 @@ class Flights:
         self._memory = memory
         self._guards = guards
         self._times = times
-        self._main, *self._for_writers = map(Lane, (llama.ctx, *llama.lane_contexts))
+        contexts, has_overrides = (llama.ctx, *llama.lane_contexts), bool(plan.layout.overrides)
+        self._main, *self._for_writers = (Lane(each, has_overrides=has_overrides) for each in contexts)
         nodes = guards.remote.nodes
         self._pipeline = Pipeline(nodes.values(), set_batch_aside) if nodes else None
         self._most_pieces = plan.pieces_in_flight
